@@ -1,0 +1,1 @@
+"""Federated multimodal diagnosis for sites that each hold only some modalities."""

@@ -1,0 +1,1 @@
+"""Patient files as arrays: reading them, splitting them, and drafting a study from them."""

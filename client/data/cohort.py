@@ -1,0 +1,59 @@
+"""Subjects and their measurements, in memory."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+UNLABELLED = -1
+TRAIN, VALIDATION, TEST = 0, 1, 2
+UNASSIGNED = -1
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Who the subjects are. Each array has a row per subject."""
+
+    ids: np.ndarray  # text
+    patients: np.ndarray  # text; a subject without a patient_id is its own patient
+    labels: np.ndarray  # an index into the study's classes, or UNLABELLED
+    sites: np.ndarray | None  # text; None where nothing names the sites
+    splits: np.ndarray  # TRAIN, VALIDATION, TEST or UNASSIGNED
+    withheld: np.ndarray  # bool [subjects, modalities], in the study's order
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        sites = None if self.sites is None else self.sites[rows]
+        return type(self)(
+            self.ids[rows],
+            self.patients[rows],
+            self.labels[rows],
+            sites,
+            self.splits[rows],
+            self.withheld[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """A roster and its measurements. Nothing of a withheld modality is held.
+
+    A modality's values are float64 [subjects, columns] in the study's column order. A category is its
+    index among the declared ones, `other` is the next index, and a missing cell is NaN. A subject that
+    lacks the modality has a row of NaN. A modality that was not read has no entry.
+    """
+
+    roster: Roster
+    values: dict[str, np.ndarray]
+    present: np.ndarray  # bool [subjects, modalities], in the study's order
+    notes: tuple[str, ...] = ()  # what the user should know about the files, such as ids that do not match
+
+    def __len__(self) -> int:
+        return len(self.roster)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        values = {name: table[rows] for name, table in self.values.items()}
+        return type(self)(self.roster.take(rows), values, self.present[rows])

@@ -1,0 +1,1 @@
+"""The coordinator. It sees sums, and never a row."""

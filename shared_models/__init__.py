@@ -1,0 +1,1 @@
+"""What the sites and the coordinator must agree on."""

@@ -1,0 +1,41 @@
+"""Files that users keep: written whole or not at all, and marked with a format version."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from fedquilt.shared_models.errors import UserError
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Write a file so that a process killed at any moment leaves the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_whole(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """Read a JSON file that FedQuilt wrote, and refuse a format that this release does not know."""
+    try:
+        content = json.loads(path.read_bytes())
+        found = int(content["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or is not FedQuilt's. Restore it from a copy.") from error
+    check_format(path, found, newest_format)
+    return content
+
+
+def check_format(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise UserError(
+            f"{path} has format {found}, and this release reads up to {newest}. Upgrade FedQuilt."
+        )

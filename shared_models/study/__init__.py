@@ -1,0 +1,27 @@
+"""The study file, validated once into frozen objects."""
+
+from fedquilt.shared_models.study.columns import Column, Modality, fold
+from fedquilt.shared_models.study.document import Protocol, Study
+from fedquilt.shared_models.study.files import dump_study, load_study, parse_setting, parse_study, vary
+from fedquilt.shared_models.study.options import Federation, ModelSettings, SiteTerms, Split, Training
+from fedquilt.shared_models.study.simulation import Drop, Simulation
+
+__all__ = [
+    "Column",
+    "Drop",
+    "Federation",
+    "Modality",
+    "ModelSettings",
+    "Protocol",
+    "Simulation",
+    "SiteTerms",
+    "Split",
+    "Study",
+    "Training",
+    "dump_study",
+    "fold",
+    "load_study",
+    "parse_setting",
+    "parse_study",
+    "vary",
+]

@@ -1,0 +1,101 @@
+"""A whole study, and its protocol: the part that the sites and the coordinator agree on."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from fedquilt.shared_models.errors import suggest
+from fedquilt.shared_models.study.columns import Modality, fold, require_distinct
+from fedquilt.shared_models.study.options import Federation, ModelSettings, SiteTerms, Split, Training
+from fedquilt.shared_models.study.presets import with_defaults
+from fedquilt.shared_models.study.section import Name, Section
+from fedquilt.shared_models.study.simulation import Simulation
+
+FORMAT = 1
+MOST_CLASSES = 100
+MOST_MODALITIES = 32
+EVIDENCE_SOURCES = ("shared", "baseline")
+
+
+def _require_known(key: str, names: Iterable[str] | None, known: Collection[str]) -> None:
+    for name in names or ():
+        if name not in known:
+            raise ValueError(f"{key}: the study does not declare '{name}'. {suggest(name, known)}")
+
+
+class Protocol(Section):
+    format: Annotated[int, Field(ge=1)] = FORMAT
+    name: Name = "study"
+    description: str = ""
+    classes: Annotated[tuple[Name, ...], Field(min_length=2, max_length=MOST_CLASSES)]
+    modalities: Annotated[dict[Name, Modality], Field(min_length=1, max_length=MOST_MODALITIES)]
+    model: ModelSettings
+    training: Training
+    federation: Federation
+    split: Split = Field(default_factory=Split)
+    sites: dict[Name, SiteTerms] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _presets(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if str(given.get("format")).isdecimal() and int(given["format"]) > FORMAT:
+            raise ValueError(f"format: this release reads studies up to format {FORMAT}. Upgrade FedQuilt")
+        return with_defaults(given)
+
+    @field_validator("classes", "modalities")
+    @classmethod
+    def _distinct(cls, names: Any) -> Any:
+        require_distinct(names)
+        return names
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in self.modalities:
+            if fold(name) in EVIDENCE_SOURCES:
+                raise ValueError(f"modalities: evidence uses the name '{name}'. Give this modality another")
+        for site, terms in self.sites.items():
+            _require_known(f"sites.{site}.modalities", terms.modalities, self.modalities)
+        return self
+
+    def terms(self, site: str) -> SiteTerms:
+        return self.sites.get(site) or SiteTerms()
+
+
+class Study(Protocol):
+    """A protocol and its source: where a simulation's data lies, and how files are read."""
+
+    data: Path | None = None
+    simulation: Simulation = Field(default_factory=Simulation)
+    _typed: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @classmethod
+    def from_typed(cls, typed: dict[str, Any]) -> Self:
+        study = cls.model_validate(typed)
+        study._typed = typed
+        return study
+
+    @property
+    def typed(self) -> dict[str, Any]:
+        """The keys as the user gave them, before presets filled in the rest."""
+        return self._typed or self.model_dump(mode="json")
+
+    @model_validator(mode="after")
+    def _simulation_names(self) -> Self:
+        for site, withheld in self.simulation.withhold.items():
+            _require_known(f"simulation.withhold.{site}", withheld, self.modalities)
+        for key, drops in ("drop", self.simulation.drop), ("drop_at_test", self.simulation.drop_at_test):
+            _require_known(f"simulation.{key}", drops, self.modalities)
+            for modality, rules in drops.items():
+                for rule in rules:
+                    _require_known(f"simulation.{key}.{modality}.classes", rule.classes, self.classes)
+        return self
+
+    def protocol_json(self) -> str:
+        """All that is sent to the sites. No path and no rule for reading a file is part of it."""
+        reading = {"file": True, "columns": {"__all__": {"missing"}}}
+        source: Any = {"data": True, "simulation": True, "modalities": {"__all__": reading}}
+        return self.model_dump_json(exclude=source, exclude_defaults=True)

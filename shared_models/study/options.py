@@ -1,0 +1,79 @@
+"""The study's sections on the network, training, federation and sites. `presets` fills in the rest."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedquilt.shared_models.study.section import Name, Positive, Section
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+class ModelSettings(Section):
+    name: Literal["cerd", "linear", "mlp"]
+    preset: Literal["auto", "paper"]
+    direct: bool
+    bins: Annotated[int, Field(ge=0, le=64)]
+    tokenizer: Literal["dense", "chunks"]
+    width: Annotated[int, Field(ge=2, le=1024)]
+    tokens: Annotated[int, Field(ge=1, le=64)]
+    heads: Annotated[int, Field(ge=1)]
+    dropout: Rate
+    modality_dropout: Rate
+    reconstruction: Literal["generate", "static", "none"]
+    reconstruction_weight: Weight
+    generator_layers: Annotated[int, Field(ge=1, le=8)]
+    experts: Annotated[int, Field(ge=0, le=64)]
+    top_k: Annotated[int, Field(ge=1)]
+    decomposition: bool
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"make width ({self.width}) a multiple of heads ({self.heads})")
+        if 0 < self.experts < self.top_k:
+            raise ValueError(f"make top_k ({self.top_k}) no more than experts ({self.experts})")
+        if self.name == "linear" and not self.direct:
+            raise ValueError("the linear network is the direct path. Remove 'direct: false'")
+        return self
+
+
+class Training(Section):
+    rounds: Annotated[int, Field(ge=1, le=100_000)]
+    local_steps: Annotated[int, Field(ge=1, le=100_000)]
+    batch_size: Annotated[int, Field(ge=1)]
+    learning_rate: Positive
+    weight_decay: Weight
+    averaging: Rate
+    patience: Annotated[int, Field(ge=0)]
+    warmup_rounds: Annotated[int, Field(ge=0)]
+    device: Literal["auto", "cpu"] = "auto"
+
+
+class Federation(Section):
+    aggregation: Literal["component", "fedavg"] = "component"
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    learning_rate: Positive
+    momentum: Rate
+    proximal: Weight = 0.0
+
+
+class Split(Section):
+    """Which hash bucket of the patients is the test set, where `subjects.csv` does not say."""
+
+    folds: Annotated[int, Field(ge=2, le=100)] = 5
+    fold: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.fold >= self.folds:
+            raise ValueError(f"make fold a number from 0 to {self.folds - 1}")
+        return self
+
+
+class SiteTerms(Section):
+    """The terms on which one site takes part. A site that the study does not list gets the defaults."""
+
+    modalities: tuple[Name, ...] | None = None
+    role: Literal["train", "test"] = "train"

@@ -1,0 +1,91 @@
+"""The value of each setting that a study leaves out. One rule serves every cohort."""
+
+from typing import Any
+
+_SWITCHES = {"reconstruction": "generate", "decomposition": True}
+
+_MODEL: dict[str, dict[str, Any]] = {
+    "auto": {
+        **_SWITCHES,
+        "direct": True,
+        "bins": 16,
+        "tokenizer": "dense",
+        "width": 32,
+        "tokens": 1,
+        "heads": 1,
+        "dropout": 0.15,
+        "modality_dropout": 0.15,
+        "reconstruction_weight": 0.3,
+        "generator_layers": 1,
+        "experts": 4,
+        "top_k": 2,
+    },
+    "paper": {
+        **_SWITCHES,
+        "direct": False,
+        "bins": 0,
+        "tokenizer": "chunks",
+        "width": 128,
+        "tokens": 16,
+        "heads": 4,
+        "dropout": 0.5,
+        "modality_dropout": 0.0,
+        "reconstruction_weight": 1.0,
+        "generator_layers": 2,
+        "experts": 16,
+        "top_k": 4,
+    },
+}
+
+_NETWORK: dict[str, dict[str, Any]] = {"linear": {"direct": True}, "mlp": {"direct": False}}
+
+_TRAINING: dict[str, dict[str, Any]] = {
+    "auto": {
+        "rounds": 200,
+        "local_steps": 10,
+        "batch_size": 32,
+        "learning_rate": 3e-3,
+        "weight_decay": 0.3,
+        "averaging": 0.8,
+        "patience": 15,
+        "warmup_rounds": 0,
+    },
+    "paper": {
+        "rounds": 50,
+        "local_steps": 50,
+        "batch_size": 8,
+        "learning_rate": 1e-4,
+        "weight_decay": 0.0,
+        "averaging": 0.0,
+        "patience": 15,
+        "warmup_rounds": 5,
+    },
+}
+
+_OPTIMISER: dict[str, dict[str, Any]] = {
+    "sgd": {"learning_rate": 1.0, "momentum": 0.0},
+    "adam": {"learning_rate": 0.01, "momentum": 0.9},
+}
+
+
+def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
+    """Fill in a study as it was typed. What is malformed passes through, for validation to name."""
+    model = _filled(study.get("model"), {"name": "cerd", "preset": "auto"})
+    preset = "paper" if _get(model, "preset") == "paper" else "auto"
+    optimiser = "adam" if _get(study.get("federation"), "optimiser") == "adam" else "sgd"
+    return {
+        **study,
+        "model": _filled(model, _MODEL[preset] | _NETWORK.get(_get(model, "name"), {})),
+        "training": _filled(study.get("training"), _TRAINING[preset]),
+        "federation": _filled(study.get("federation"), _OPTIMISER[optimiser]),
+    }
+
+
+def _get(section: Any, key: str) -> str:
+    return str(section.get(key)) if isinstance(section, dict) else ""
+
+
+def _filled(section: Any, defaults: dict[str, Any]) -> Any:
+    if isinstance(section, dict | None):
+        return defaults | {key: value for key, value in (section or {}).items() if value is not None}
+    return section
