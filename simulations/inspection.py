@@ -1,0 +1,92 @@
+"""What each site holds, and what may get in the way of training, for `check`."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fedquilt.client.data.cohort import SPLITS, TRAIN, Cohort
+from fedquilt.shared_models.errors import listing
+from fedquilt.shared_models.study import Study
+from fedquilt.simulations.partition import Consortium
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Counts of subjects, with a row per site."""
+
+    coverage: pd.DataFrame  # by modality: those that have it
+    withheld: pd.DataFrame  # by modality: those whose consent or whose site's policy withholds it
+    classes: pd.DataFrame
+    splits: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+def inspect(consortium: Consortium, study: Study) -> Inspection:
+    cohorts = consortium.cohorts
+
+    def by_site(columns: Iterable[str], count: Callable[[Cohort], np.ndarray]) -> pd.DataFrame:
+        counts = np.array([count(cohort) for cohort in cohorts.values()])
+        return pd.DataFrame(counts, pd.Index(list(cohorts), name="site"), list(columns))
+
+    return Inspection(
+        coverage=by_site(study.modalities, lambda site: site.present.sum(axis=0)),
+        withheld=by_site(study.modalities, lambda site: site.roster.withheld.sum(axis=0)),
+        classes=by_site(
+            study.classes, lambda site: np.bincount(site.roster.labels, None, len(study.classes))
+        ),
+        splits=by_site(SPLITS, lambda site: np.bincount(site.roster.splits, None, len(SPLITS))),
+        notes=(
+            *consortium.notes,
+            *_training_gaps(cohorts, study),
+            *(note for modality in study.modalities for note in _idle_columns(cohorts, study, modality)),
+            *_without_modalities(cohorts),
+        ),
+    )
+
+
+def _training_gaps(cohorts: dict[str, Cohort], study: Study) -> list[str]:
+    labels = np.concatenate([site.roster.labels[site.roster.splits == TRAIN] for site in cohorts.values()])
+    present = np.concatenate([site.present[site.roster.splits == TRAIN] for site in cohorts.values()])
+    together = present.T @ present
+    names = list(study.modalities)
+    notes = []
+    if unseen := [name for label, name in enumerate(study.classes) if label not in labels]:
+        notes.append(f"No training subject is labelled {listing(unseen)}, so the model cannot learn that.")
+    if absent := [name for index, name in enumerate(names) if not together[index, index]]:
+        notes.append(f"No training subject has {listing(absent)}, so the model cannot learn from that.")
+    pairs = itertools.combinations(np.flatnonzero(together.diagonal()), 2)
+    if apart := [f"{names[one]} and {names[other]}" for one, other in pairs if not together[one, other]]:
+        notes.append(
+            f"No training subject has both of: {listing(apart)}. "
+            "The model cannot learn to reconstruct one from the other."
+        )
+    return notes
+
+
+def _idle_columns(cohorts: dict[str, Cohort], study: Study, modality: str) -> list[str]:
+    """Columns that are empty or constant among the sites that hold the modality."""
+    held = {name: site.values[modality] for name, site in cohorts.items() if modality in site.values}
+    if not held:
+        return []
+    columns = np.array(list(study.modalities[modality].columns), object)
+    lowest = np.array([np.fmin.reduce(values) for values in held.values()])  # [sites, columns]
+    highest = np.array([np.fmax.reduce(values) for values in held.values()])
+    empty = np.isnan(lowest)
+    nowhere = empty.all(axis=0)
+    findings = {
+        "empty at every site": nowhere,
+        "the same for every subject": np.fmin.reduce(lowest) == np.fmax.reduce(highest),
+    }
+    findings |= {f"empty at {site}": row & ~nowhere for site, row in zip(held, empty, strict=True)}
+    return [
+        f"{modality}: {what}: {listing(columns[found])}." for what, found in findings.items() if found.any()
+    ]
+
+
+def _without_modalities(cohorts: dict[str, Cohort]) -> list[str]:
+    counts = {name: int((~site.present.any(axis=1)).sum()) for name, site in cohorts.items()}
+    found = [f"{count:,} at {name}" for name, count in counts.items() if count]
+    return [f"Subjects with no modality to use: {listing(found)}."] if found else []
