@@ -122,8 +122,8 @@ def _dropped(roster: Roster, study: Study, site: str) -> np.ndarray:
 
 def _held(cohort: Cohort, study: Study) -> Cohort:
     """The cohort without the modalities that none of its subjects has."""
-    held = zip(study.modalities, cohort.present.any(axis=0), strict=True)
-    return replace(cohort, values={name: cohort.values[name] for name, found in held if found})
+    held = [name for index, name in enumerate(study.modalities) if cohort.present[:, index].any()]
+    return replace(cohort, values={name: cohort.values[name] for name in held})
 
 
 def _require_training(cohorts: dict[str, Cohort], study: Study) -> None:

@@ -61,8 +61,8 @@ def draft_study(folder: Path, out: Path) -> tuple[str, tuple[str, ...]]:
     if not modalities:
         advice = "Add a <modality>.csv with subject_id and a column per measurement."
         raise UserError("\n  ".join([f"{folder} has no table of measurements. {advice}", *notes]))
-    for name, withheld in zip(names, roster.withheld.any(axis=0), strict=True):
-        if withheld and name not in modalities:
+    for index, name in enumerate(names):
+        if roster.withheld[:, index].any() and name not in modalities:
             notes.append(
                 f"{subjects.origin} withholds '{name}', which is left out. Remove it from that column."
             )

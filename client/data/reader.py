@@ -110,6 +110,8 @@ def _measurements(
     read, remarks = read_values(table, modality)
     values = np.full((len(roster), len(modality.columns)), np.nan)
     values[places] = read
+    if np.isnan(read).all():
+        notes.append(f"{table.origin} has no values for the subjects that may use it.")
     return values, notes + remarks
 
 

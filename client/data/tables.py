@@ -32,9 +32,10 @@ def bare(name: str) -> str:
 
 
 def quoted(cell: object) -> str:
-    """A cell for a message: on one line, and cut short."""
+    """A cell for a message: on one line, cut short, and with what is invisible spelt out."""
     text = " ".join(str(cell).split())
-    return f"'{text[:MOST_SHOWN]}...'" if len(text) > MOST_SHOWN else f"'{text}'"
+    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:MOST_SHOWN])
+    return f"'{shown}...'" if len(text) > MOST_SHOWN else f"'{shown}'"
 
 
 @dataclass(frozen=True)
