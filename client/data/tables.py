@@ -23,7 +23,7 @@ MOST_COLUMNS = 50_000
 MOST_CELLS = 100_000_000
 MOST_TITLE_LINES = 50
 MOST_SHOWN = 40
-_CELLS_PER_BLOCK = 50_000
+_CELLS_PER_BLOCK = 2_000
 
 
 def bare(name: str) -> str:
@@ -214,7 +214,7 @@ def _gather(records: Iterator[tuple[int, list[str]]], delimiter: str, path: Path
     width = len(header)
     if width > MOST_COLUMNS:
         raise _too_large(str(path), f"{MOST_COLUMNS:,} columns")
-    blocks = [np.empty((0, width), TEXT)]
+    blocks: list[np.ndarray] = [np.empty(0, TEXT)]
     rows: list[int] = []
     ragged: list[bool] = []
     while block := list(itertools.islice(records, _CELLS_PER_BLOCK // width + 1)):
@@ -223,8 +223,8 @@ def _gather(records: Iterator[tuple[int, list[str]]], delimiter: str, path: Path
             raise _too_large(str(path), f"{MOST_CELLS:,} cells")
         ragged += [not width <= len(cells) <= padded_width for _, cells in block]
         even = [cells if len(cells) == width else (cells + [""] * width)[:width] for _, cells in block]
-        blocks.append(np.strings.strip(np.array(even, TEXT)))
-    columns = tuple(np.concatenate(blocks).T)
+        blocks.append(np.array(list(map(str.strip, itertools.chain.from_iterable(even))), TEXT))
+    columns = tuple(np.concatenate(blocks).reshape(-1, width).T)
     return Table(str(path), tuple(header), columns, np.array(rows, int), np.array(ragged, bool), delimiter)
 
 
