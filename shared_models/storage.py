@@ -39,3 +39,8 @@ def check_format(path: Path, found: int, newest: int) -> None:
         raise UserError(
             f"{path} has format {found}, and this release reads up to {newest}. Upgrade FedQuilt."
         )
+
+
+def is_occupied(path: Path) -> bool:
+    """Whether there is anything at a path but an empty folder. A write that was cut short does not count."""
+    return path.is_file() or (path.is_dir() and any(p.suffix != ".partial" for p in path.iterdir()))

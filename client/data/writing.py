@@ -1,10 +1,12 @@
 """Results as CSV files that are safe to open in a spreadsheet."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
+from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.storage import write_whole
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
@@ -19,6 +21,23 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
             safe.isetitem(at, pd.array(list(map(_as_text, frame.iloc[:, at].tolist())), dtype=object))
     safe.columns = pd.Index([_as_text(name) for name in frame.columns])
     write_whole(path, safe.to_csv(index=False, lineterminator="\n"))
+
+
+def check_outputs(paths: Mapping[str, Path | str | None]) -> None:
+    """Refuse to replace anything but an earlier result of the same kind. Each key is that kind's second column."""
+    given = {column: Path(path) for column, path in paths.items() if path is not None}
+    if len({path.resolve() for path in given.values()}) < len(given):
+        raise UserError("The predictions and the evidence need a file each. Give two different paths.")
+    for column, path in given.items():
+        if path.is_dir():
+            raise UserError(f"{path} is a folder. Give a file's name, such as {path / 'result.csv'}.")
+        if path.exists():
+            header = f"subject_id,{column},".encode()
+            if not path.is_file():
+                raise UserError(f"{path} is not a plain file. Give another name.")
+            with path.open("rb") as file:
+                if file.read(len(header)) not in (header, b""):
+                    raise UserError(f"{path} exists, and holds something else. Give another name.")
 
 
 def _as_text(cell: object) -> object:

@@ -2,7 +2,15 @@
 
 from fedquilt.shared_models.study.columns import Column, Modality, fold
 from fedquilt.shared_models.study.document import Protocol, Study
-from fedquilt.shared_models.study.files import dump_study, load_study, parse_setting, parse_study, vary
+from fedquilt.shared_models.study.files import (
+    dump_study,
+    load_study,
+    parse_choices,
+    parse_setting,
+    parse_study,
+    resolved,
+    vary,
+)
 from fedquilt.shared_models.study.options import Federation, ModelSettings, SiteTerms, Split, Training
 from fedquilt.shared_models.study.simulation import Drop, Simulation
 
@@ -21,7 +29,9 @@ __all__ = [
     "dump_study",
     "fold",
     "load_study",
+    "parse_choices",
     "parse_setting",
     "parse_study",
+    "resolved",
     "vary",
 ]

@@ -1,5 +1,6 @@
 """The modalities of a study, and their columns."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
@@ -8,11 +9,12 @@ from pydantic import Field, field_validator, model_validator
 from fedquilt.shared_models.study.section import Name, Section
 
 MOST_CATEGORIES = 1_000
+STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 def fold(name: str) -> str:
-    """The form in which names and categories are matched: case and stray spaces do not count."""
-    return " ".join(name.split()).casefold()
+    """The form in which names and categories are matched: case, stray spaces and quote styles aside."""
+    return " ".join(unicodedata.normalize("NFKC", name).translate(STRAIGHT_QUOTES).split()).casefold()
 
 
 def require_distinct(names: Iterable[str]) -> None:

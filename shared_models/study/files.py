@@ -13,6 +13,7 @@ from fedquilt.shared_models.study.document import Study
 
 MOST_BYTES = 20_000_000
 MOST_FAULTS_SHOWN = 10
+NOTHING = ("", "~", "null")
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -29,7 +30,7 @@ class _TextLoader(yaml.BaseLoader):
 
     def construct_value(self, node: yaml.Node | None) -> Any:
         plain = isinstance(node, yaml.ScalarNode) and not node.style
-        if node is None or (plain and node.value in ("", "~", "null")):
+        if node is None or (plain and node.value in NOTHING):
             return None
         return self.construct_object(node, deep=True)
 
@@ -86,11 +87,23 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     return key.strip(), _parse_yaml(value, f"'{setting}'")
 
 
+def parse_choices(setting: str) -> tuple[str, list[Any]]:
+    """Split `KEY=A,B`, where each value is YAML, and may be a list or a mapping in brackets."""
+    key, _, values = setting.partition("=")
+    if not values.strip():
+        raise UserError(f"'{setting}' is not KEY=A,B. Write it like model.experts=0,4.")
+    key, choices = parse_setting(f"{key}=[{values}]")
+    return key, [None if choice in NOTHING else choice for choice in choices]
+
+
+def resolved(study: Study) -> dict[str, Any]:
+    """The study with every preset written out, so that it means the same when defaults change."""
+    modalities = study.model_dump(mode="json", include={"modalities"}, exclude_defaults=True)
+    return study.model_dump(mode="json", exclude_none=True) | modalities
+
+
 def dump_study(study: Study) -> str:
-    """The study with every preset resolved, as YAML that loads to the same study."""
-    resolved = study.model_dump(mode="json", exclude_none=True)
-    resolved["modalities"] = study.model_dump(mode="json", exclude_defaults=True)["modalities"]
-    return yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return yaml.safe_dump(resolved(study), sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def _with_settings(typed: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class ModelSettings(Section):
     width: Annotated[int, Field(ge=2, le=1024)]
     tokens: Annotated[int, Field(ge=1, le=64)]
     heads: Annotated[int, Field(ge=1)]
+    feed_forward: Annotated[int, Field(ge=1, le=8)]
     dropout: Rate
     modality_dropout: Rate
     reconstruction: Literal["generate", "static", "none"]
@@ -43,6 +44,7 @@ class Training(Section):
     rounds: Annotated[int, Field(ge=1, le=100_000)]
     local_steps: Annotated[int, Field(ge=1, le=100_000)]
     batch_size: Annotated[int, Field(ge=1)]
+    optimiser: Literal["rmsprop", "adam"]
     learning_rate: Positive
     weight_decay: Weight
     averaging: Rate

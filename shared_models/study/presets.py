@@ -8,14 +8,15 @@ _MODEL: dict[str, dict[str, Any]] = {
     "auto": {
         **_SWITCHES,
         "direct": True,
-        "bins": 16,
+        "bins": 32,
         "tokenizer": "dense",
-        "width": 32,
+        "width": 16,
         "tokens": 1,
         "heads": 1,
-        "dropout": 0.15,
+        "feed_forward": 2,
+        "dropout": 0.2,
         "modality_dropout": 0.15,
-        "reconstruction_weight": 0.3,
+        "reconstruction_weight": 1.0,
         "generator_layers": 1,
         "experts": 4,
         "top_k": 2,
@@ -28,6 +29,7 @@ _MODEL: dict[str, dict[str, Any]] = {
         "width": 128,
         "tokens": 16,
         "heads": 4,
+        "feed_forward": 4,
         "dropout": 0.5,
         "modality_dropout": 0.0,
         "reconstruction_weight": 1.0,
@@ -42,11 +44,12 @@ _NETWORK: dict[str, dict[str, Any]] = {"linear": {"direct": True}, "mlp": {"dire
 _TRAINING: dict[str, dict[str, Any]] = {
     "auto": {
         "rounds": 200,
-        "local_steps": 10,
-        "batch_size": 32,
-        "learning_rate": 3e-3,
-        "weight_decay": 0.3,
-        "averaging": 0.8,
+        "local_steps": 4,
+        "batch_size": 96,
+        "optimiser": "rmsprop",
+        "learning_rate": 1.2e-3,
+        "weight_decay": 0.1,
+        "averaging": 0.9,
         "patience": 15,
         "warmup_rounds": 0,
     },
@@ -54,6 +57,7 @@ _TRAINING: dict[str, dict[str, Any]] = {
         "rounds": 50,
         "local_steps": 50,
         "batch_size": 8,
+        "optimiser": "adam",
         "learning_rate": 1e-4,
         "weight_decay": 0.0,
         "averaging": 0.0,
@@ -62,22 +66,24 @@ _TRAINING: dict[str, dict[str, Any]] = {
     },
 }
 
-_OPTIMISER: dict[str, dict[str, Any]] = {
-    "sgd": {"learning_rate": 1.0, "momentum": 0.0},
-    "adam": {"learning_rate": 0.01, "momentum": 0.9},
-}
+# Momentum belongs in one place: at the coordinator, unless the sites' Adam already has it.
+_MOMENTUM = {"learning_rate": 1.0, "momentum": 0.8}
+_PLAIN_MEAN = {"learning_rate": 1.0, "momentum": 0.0}
+_ADAM = {"learning_rate": 0.01, "momentum": 0.9}
 
 
 def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
     """Fill in a study as it was typed. What is malformed passes through, for validation to name."""
     model = _filled(study.get("model"), {"name": "cerd", "preset": "auto"})
     preset = "paper" if _get(model, "preset") == "paper" else "auto"
-    optimiser = "adam" if _get(study.get("federation"), "optimiser") == "adam" else "sgd"
+    training = _filled(study.get("training"), _TRAINING[preset])
+    step = _PLAIN_MEAN if _get(training, "optimiser") == "adam" else _MOMENTUM
+    federation = study.get("federation")
     return {
         **study,
         "model": _filled(model, _MODEL[preset] | _NETWORK.get(_get(model, "name"), {})),
-        "training": _filled(study.get("training"), _TRAINING[preset]),
-        "federation": _filled(study.get("federation"), _OPTIMISER[optimiser]),
+        "training": training,
+        "federation": _filled(federation, _ADAM if _get(federation, "optimiser") == "adam" else step),
     }
 
 

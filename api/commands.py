@@ -1,0 +1,147 @@
+"""Each command as a function. Heavy libraries are imported late, so that start-up pays only for what runs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedquilt.shared_models.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fedquilt.client.prediction import Prediction
+    from fedquilt.reports.progress import Progress
+    from fedquilt.shared_models.saved_model import Model
+    from fedquilt.shared_models.study import Study
+    from fedquilt.simulations.experiments.comparison import Comparison
+    from fedquilt.simulations.inspection import Inspection
+    from fedquilt.simulations.run import Run
+
+Settings = Mapping[str, Any]
+
+
+def init(data: Path | str, out: Path | str = "study.yaml", *, progress: bool = False) -> Study:
+    """Draft a study from a folder in the plain layout, and write it to `out`."""
+    from fedquilt.client.data.draft import draft_study
+    from fedquilt.shared_models.storage import write_whole
+
+    out = Path(out)
+    if out.exists():
+        raise UserError(f"{out} exists. Give another --out, or remove it first.")
+    with _reporting(progress) as reporter:
+        text, notes = draft_study(Path(data), out)
+        reporter.note(*notes)
+    write_whole(out, text)
+    return _study(out, None)
+
+
+def check(study: Study | Path | str, *, settings: Settings | None = None) -> Inspection:
+    """Read all of a study's data and train nothing. Gives the coverage, class counts and notes."""
+    from fedquilt.simulations.inspection import inspect
+    from fedquilt.simulations.partition import load_sites
+
+    study = _study(study, settings)
+    return inspect(load_sites(study), study)
+
+
+def simulate(
+    study: Study | Path | str | None = None,
+    out: Path | str | None = None,
+    *,
+    seed: int | None = None,
+    settings: Settings | None = None,
+    resume: bool = False,
+    progress: bool = False,
+) -> Run:
+    """Train a study across simulated sites. With no study, it is the built-in synthetic one.
+
+    `settings` changes the study by dotted key. `out` defaults to a new folder under `runs/`.
+    """
+    if seed is not None and not 0 <= seed < 2**32:
+        raise UserError(f"The seed {seed} is out of range. Give one from 0 to {2**32 - 1}.")
+    given = None if study is None else _study(study, settings)
+
+    from fedquilt.simulations.launch import launch
+
+    with _reporting(progress) as reporter:
+        return launch(given, settings or {}, None if out is None else Path(out), seed, resume, reporter)
+
+
+def predict(
+    model: Model | Path | str,
+    data: Path | str | Mapping[str, pd.DataFrame],
+    out: Path | str | None = None,
+    *,
+    evidence: Path | str | None = None,
+    progress: bool = False,
+) -> Prediction:
+    """Predict for a folder, or for DataFrames by modality, with any subset of the model's modalities.
+
+    The result's `table` and `evidence` are DataFrames, and are written to `out` and `evidence` if given.
+    """
+    from fedquilt.client.data.reader import read_for_prediction
+    from fedquilt.client.data.writing import check_outputs, write_table
+    from fedquilt.shared_models.saved_model import Model
+
+    model = model if isinstance(model, Model) else Model.load(model)
+    check_outputs({"prediction": out, "source": evidence})
+    cohort = read_for_prediction(Path(data) if isinstance(data, str) else data, model.study)
+
+    from fedquilt.client.prediction import Predictor
+
+    with _reporting(progress) as reporter:
+        prediction = Predictor(model).predict(cohort)
+        reporter.note(*cohort.notes, *prediction.notes)
+    if out is not None:
+        write_table(prediction.table, Path(out))
+    if evidence is not None:
+        write_table(prediction.evidence, Path(evidence))
+    return prediction
+
+
+def compare(
+    study: Study | Path | str,
+    out: Path | str,
+    *,
+    methods: Sequence[str] | None = None,
+    folds: int | None = None,
+    seeds: int | None = None,
+    settings: Settings | None = None,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    resume: bool = False,
+    progress: bool = False,
+) -> Comparison:
+    """Score methods on the same folds, for each combination of the values in `vary`."""
+    study = _study(study, settings)
+
+    from fedquilt.simulations.experiments.comparison import compare_trials
+    from fedquilt.simulations.experiments.methods import METHODS
+    from fedquilt.simulations.experiments.trials import Design, plan, run_trials
+
+    chosen = [name for name, method in METHODS.items() if method.by_default] if methods is None else methods
+    with _reporting(progress) as reporter:
+        trials = plan(study, Design(chosen, vary or {}, folds, seeds), reporter)
+        comparison = compare_trials(trials, run_trials(trials, Path(out), resume, reporter))
+    comparison.save(Path(out))
+    return comparison
+
+
+def _study(study: Study | Path | str, settings: Settings | None) -> Study:
+    from fedquilt.shared_models.study import Study, load_study, vary
+
+    return vary(study, settings or {}) if isinstance(study, Study) else load_study(study, settings)
+
+
+@contextmanager
+def _reporting(shown: bool) -> Iterator[Progress]:
+    """Notes that are not shown with the progress bars become warnings, so that none is lost."""
+    from fedquilt.reports.progress import Progress
+
+    with Progress(shown) as progress:
+        yield progress
+    for note in () if shown else progress.notes:
+        warnings.warn(note, stacklevel=4)

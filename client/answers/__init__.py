@@ -1,0 +1,1 @@
+"""A site's answer to each of the coordinator's questions, as sums over its subjects."""

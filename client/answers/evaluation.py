@@ -1,0 +1,47 @@
+"""How a fitted network does on a site's subjects."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
+from fedquilt.client.inference import infer
+from fedquilt.client.workspace import Workspace
+from fedquilt.shared_models.fit import Fit
+from fedquilt.shared_models.metrics import softmax, tally
+from fedquilt.shared_models.networks.contract import Batch
+from fedquilt.shared_models.payloads import (
+    AskBlendLosses,
+    AskEvidenceSums,
+    AskScores,
+    BlendLosses,
+    EvidenceSums,
+    Scores,
+)
+
+
+def blend_losses(site: Workspace, question: AskBlendLosses) -> BlendLosses:
+    batch, direct, _ = outputs(site, replace(question.fit, blend=np.array([1.0, 0.0])), VALIDATION)
+    _, core, _ = outputs(site, replace(question.fit, blend=np.array([0.0, 1.0])), VALIDATION)
+    truth = np.arange(len(batch)), batch.labels.numpy(force=True)
+    chances = (softmax(share * direct + (1 - share) * core)[truth] for share in question.shares)
+    return BlendLosses(np.array([-np.log(chance.clip(min=1e-300)).sum() for chance in chances]))
+
+
+def evidence_sums(site: Workspace, question: AskEvidenceSums) -> EvidenceSums:
+    batch, logits, evidence = outputs(site, question.fit, TRAIN)
+    present = batch.present.numpy(force=True)
+    sums = np.vstack([(evidence * present[..., None]).sum(0), logits.sum(0)])
+    return EvidenceSums(sums, np.append(present.sum(0), len(batch)))
+
+
+def scores(site: Workspace, question: AskScores) -> Scores:
+    batch, logits, _ = outputs(site, question.fit, TEST)
+    return tally(softmax(logits), batch.labels.numpy(force=True))
+
+
+def outputs(site: Workspace, fit: Fit, split: int) -> tuple[Batch, np.ndarray, np.ndarray]:
+    """A split's subjects, their logits and their evidence."""
+    batch = site.batch(split, fit.scalings)
+    site.network.load(fit.weights)
+    return batch, *infer(site.network, site.protocol, fit, batch)

@@ -1,0 +1,55 @@
+"""A round of local training."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from fedquilt.client.compute import chunks
+from fedquilt.client.data.cohort import TRAIN, VALIDATION
+from fedquilt.client.training import Optimiser, pick_batches, train
+from fedquilt.client.workspace import Workspace
+from fedquilt.shared_models.networks.contract import Batch
+from fedquilt.shared_models.networks.rows import Draws, Rows
+from fedquilt.shared_models.packing import Arrays
+from fedquilt.shared_models.payloads import AskUpdate, Update
+
+
+def update(site: Workspace, question: AskUpdate, generator: np.random.Generator) -> Update:
+    network, protocol = site.network, site.protocol
+    training, validation = (site.batch(split, question.scalings) for split in (TRAIN, VALIDATION))
+    network.load(question.weights if question.averaged is None else question.averaged)
+    validation_loss = _summed_loss(site, validation)
+    if not (question.steps and len(training)):
+        return Update({}, {}, {}, 0, 0.0, len(validation), validation_loss)
+
+    network.load(question.weights)
+    size = protocol.training.batch_size
+    picks = pick_batches(training.present, size, question.steps, question.warming_up, generator)
+    trainable = [name for name in network.core_components if name in site.trainable]
+    optimiser = Optimiser(network, protocol.training, question.squares, question.steps_so_far)
+    trained = train(optimiser, protocol, training, picks, trainable, Draws(generator))
+    if protocol.federation.aggregation == "fedavg":
+        weights = dict.fromkeys(trainable, float(len(training)))
+    else:
+        weights = trained.subjects
+
+    def weighted(flat: np.ndarray) -> Arrays:
+        return {
+            name: part * weights[name] for name, part in network.components.split(flat, trainable).items()
+        }
+
+    changes = weighted(network.weights() - question.weights)
+    squares = {} if question.squares is None else weighted(optimiser.squares.numpy(force=True))
+    loss = trained.loss * len(training)
+    return Update(changes, squares, weights, len(training), loss, len(validation), validation_loss)
+
+
+@torch.inference_mode()
+def _summed_loss(site: Workspace, subjects: Batch) -> float:
+    assert site.network.core is not None
+    loss = 0.0
+    for chunk in chunks(len(subjects), site.protocol):
+        batch = subjects.take(chunk)
+        logits = site.network.core(batch, Rows.of(batch.present)).logits
+        loss += float(functional.cross_entropy(logits, batch.labels, reduction="sum"))
+    return loss

@@ -1,0 +1,28 @@
+"""A fitted network's logits and evidence for a batch."""
+
+import numpy as np
+import torch
+
+from fedquilt.client.compute import chunks
+from fedquilt.shared_models.fit import Fit
+from fedquilt.shared_models.networks.contract import Batch
+from fedquilt.shared_models.networks.network import Network
+from fedquilt.shared_models.networks.rows import Rows
+from fedquilt.shared_models.study import Protocol
+
+
+@torch.inference_mode()
+def infer(network: Network, protocol: Protocol, fit: Fit, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Logits [subjects, classes] and evidence [subjects, modalities, classes], each centred over classes.
+
+    The network must hold the fit's weights. A subject with no modality gets the prior.
+    """
+    logits = np.empty((len(batch), len(protocol.classes)))
+    evidence = np.empty((*batch.present.shape, len(protocol.classes)))
+    for chunk in chunks(len(batch), protocol):
+        part = batch.take(chunk).to(network.flat.device)
+        output = network(part, Rows.of(part.present), fit.blend.tolist())
+        logits[chunk], evidence[chunk] = output.logits.numpy(force=True), output.evidence.numpy(force=True)
+    empty = ~batch.present.any(1).numpy(force=True)
+    logits[empty], evidence[empty] = fit.prior, 0
+    return logits - logits.mean(1, keepdims=True), evidence - evidence.mean(2, keepdims=True)

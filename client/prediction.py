@@ -1,0 +1,94 @@
+"""A saved model's predictions and evidence for new subjects."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fedquilt.client.compute import choose_device, threads_for, to_batch
+from fedquilt.client.data.cohort import Cohort
+from fedquilt.client.inference import infer
+from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.metrics import softmax
+from fedquilt.shared_models.networks.network import Network
+from fedquilt.shared_models.saved_model import Model
+from fedquilt.shared_models.study.document import EVIDENCE_SOURCES
+
+SUBJECTS_AT_ONCE = 16_384
+
+
+@dataclass(frozen=True)
+class Prediction:
+    model: Model
+    ids: np.ndarray
+    logits: np.ndarray  # [subjects, classes]
+    contributions: np.ndarray  # [subjects, modalities, classes], centred, and zero where there is no row
+    measured: np.ndarray  # bool [subjects, modalities]
+    reconstructed: np.ndarray  # bool [subjects, modalities]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row per subject: `subject_id`, `prediction` and `p_<class>`."""
+        classes, probabilities = self.model.study.classes, softmax(self.logits)
+        chosen = np.array(classes, dtype=object)[probabilities.argmax(1)]
+        columns = {f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)}
+        return pd.DataFrame({"subject_id": self.ids, "prediction": chosen, **columns})
+
+    @cached_property
+    def evidence(self) -> pd.DataFrame:
+        """A row per subject, source and class. A subject's rows of one class sum to its logit."""
+        study = self.model.study
+        baseline = np.broadcast_to(self.model.fit.baseline, self.logits.shape)
+        shared = self.logits - baseline - self.contributions.sum(1)
+        values = np.concatenate([self.contributions, shared[:, None], baseline[:, None]], axis=1)
+        always = ((0, 0), (0, len(EVIDENCE_SOURCES)))
+        status = np.pad(self.measured + 2 * self.reconstructed, always, constant_values=3)
+        subject, source, label = np.broadcast_to(status[..., None], values.shape).nonzero()
+        return pd.DataFrame(
+            {
+                "subject_id": self.ids[subject],
+                "source": np.array([*study.modalities, *EVIDENCE_SOURCES], dtype=object)[source],
+                "status": np.array(["measured", "reconstructed", ""], dtype=object)[
+                    status[subject, source] - 1
+                ],
+                "class": np.array(study.classes, dtype=object)[label],
+                "logit": values[subject, source, label],
+            }
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        empty = self.ids[~self.measured.any(1)]
+        note = f"No modality to use, so predicted by the class shares in training: {listing(empty)}."
+        return [note] if len(empty) else []
+
+
+class Predictor:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._network = Network(model.study, choose_device(model.study))
+        if model.fit.weights.shape != self._network.flat.shape:
+            raise UserError("The model's weights do not fit its study. Restore its folder from a copy.")
+        self._network.load(model.fit.weights)
+
+    def predict(self, cohort: Cohort) -> Prediction:
+        study, fit, network = self._model.study, self._model.fit, self._network
+        trained = np.array([name in fit.scalings for name in study.modalities])
+        measured = cohort.present & trained
+        logits = np.empty((len(cohort), len(study.classes)))
+        evidence = np.empty((*measured.shape, len(study.classes)))
+        with threads_for(network):
+            for start in range(0, len(cohort), SUBJECTS_AT_ONCE):
+                part = slice(start, start + SUBJECTS_AT_ONCE)
+                logits[part], evidence[part] = infer(
+                    network, study, fit, to_batch(cohort.take(part), study, fit.scalings)
+                )
+
+        # What the network holds under a withheld or untrained modality's name is left to `shared`.
+        generates = network.core is not None and network.core.reconstructs
+        reconstructed = (
+            generates & trained & ~measured & ~cohort.roster.withheld & measured.any(1, keepdims=True)
+        )
+        contributions = (evidence - fit.centres) * (measured | reconstructed)[..., None]
+        return Prediction(self._model, cohort.roster.ids, logits, contributions, measured, reconstructed)

@@ -1,0 +1,56 @@
+"""What a site keeps between rounds. All of it can be rebuilt from the files and any one request."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedquilt.client.compute import choose_device, to_batch
+from fedquilt.client.data.cohort import TEST, TRAIN, Cohort
+from fedquilt.client.data.splits import hashed
+from fedquilt.client.policy import Policy
+from fedquilt.shared_models.inputs import Scaling
+from fedquilt.shared_models.networks.contract import Batch, can_train
+from fedquilt.shared_models.networks.network import Network
+from fedquilt.shared_models.packing import pack
+from fedquilt.shared_models.payloads import DIRECT_FOLDS
+from fedquilt.shared_models.study import Protocol
+
+
+class Workspace:
+    """A site's subjects by split, as tensors on the network's device.
+
+    The policy is applied here once more, so that nothing downstream can reach a withheld modality.
+    A subject that has no modality left is tested, and never trained on.
+    """
+
+    def __init__(self, protocol: Protocol, policy: Policy, cohort: Cohort, network: Network) -> None:
+        self.protocol = protocol
+        self.network = network
+        self.modalities = tuple(name for name in policy.modalities(protocol) if name in cohort.values)
+        self.trainable = tuple(name for name in network.components.slices if can_train(name, self.modalities))
+        present = cohort.present & np.isin(list(protocol.modalities), self.modalities)
+        self._cohort = Cohort(cohort.roster, {name: cohort.values[name] for name in self.modalities}, present)
+        self._scaled_by: list[tuple[str, bytes]] = []
+        self._batches: dict[int, Batch] = {}
+
+    def subjects(self, split: int) -> Cohort:
+        informative = self._cohort.present.any(1) | (split == TEST)
+        return self._cohort.take((self._cohort.roster.splits == split) & informative)
+
+    def batch(self, split: int, scalings: Mapping[str, Scaling]) -> Batch:
+        scaled_by = [(name, array.tobytes()) for name, array in pack(dict(scalings)).items()]
+        if scaled_by != self._scaled_by:
+            self._scaled_by, self._batches = scaled_by, {}
+        if split not in self._batches:
+            batch = to_batch(self.subjects(split), self.protocol, scalings)
+            self._batches[split] = batch.to(choose_device(self.protocol))
+        return self._batches[split]
+
+    @cached_property
+    def direct_folds(self) -> Tensor:
+        """Each training subject's fold, from 1, for the direct path's cross-validation."""
+        folds = 1 + (hashed(self.subjects(TRAIN).roster.patients, "direct") * DIRECT_FOLDS).astype(int)
+        return torch.tensor(folds, device=self.network.flat.device)

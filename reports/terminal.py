@@ -1,0 +1,69 @@
+"""Tables for the terminal. Users' names are never read as markup."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+HEADINGS = {
+    "auc": "AUC",
+    "auc_sd": "SD",
+    "within_site_auc": "within-site AUC",
+    "macro_f1": "macro F1",
+    "training_subjects": "train",
+}
+WIDTH_WHEN_PIPED = 200
+
+
+def print_table(title: str, frame: pd.DataFrame) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name, column in frame.items():
+        numeric = pd.api.types.is_numeric_dtype(column)
+        table.add_column(
+            HEADINGS.get(str(name), str(name)), justify="right" if numeric else "left", overflow="fold"
+        )
+    for row in frame.itertuples(index=False):
+        table.add_row(*map(_cell, row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = WIDTH_WHEN_PIPED
+    console.print(title, style="bold")
+    console.print(table)
+    console.print()
+
+
+def site_summary(metrics: Mapping[str, Any]) -> pd.DataFrame:
+    """A row per site of a run's `metrics.json`, and one for all sites."""
+    sites = metrics["sites"]
+    overall = metrics["test"] | {"training_subjects": sum(s["training_subjects"] for s in sites.values())}
+    rows = [
+        {"site": name, **row, "test": row["subjects"], "modalities": ", ".join(row.get("modalities", ()))}
+        for name, row in (*sites.items(), ("all sites", overall))
+    ]
+    return pd.DataFrame(rows)[
+        ["site", "training_subjects", "test", "auc", "accuracy", "macro_f1", "modalities"]
+    ]
+
+
+def run_notes(metrics: Mapping[str, Any]) -> list[str]:
+    """What limits a finished run's model."""
+    notes = [
+        f"{site} was left out of {row['rounds_left_out']} rounds. history.csv says which."
+        for site, row in metrics["sites"].items()
+        if row["rounds_left_out"]
+    ]
+    if untrained := metrics["untrained_modalities"]:
+        notes.append(f"No site trained on {', '.join(untrained)}, so the model ignores that.")
+    if apart := metrics["never_together"]:
+        pairs = "; ".join(" and ".join(pair) for pair in apart)
+        notes.append(f"Never measured together, so neither is learned from the other: {pairs}.")
+    return notes
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)

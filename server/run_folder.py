@@ -1,0 +1,89 @@
+"""The folder of one run: what it was started with, its checkpoint, and its results."""
+
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fedquilt.server.checkpoint import load_checkpoint, save_checkpoint
+from fedquilt.server.coordinator import Coordinator
+from fedquilt.server.state import ServerState
+from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.storage import is_occupied, read_json, write_json, write_whole
+from fedquilt.shared_models.study import Study, dump_study, parse_study, resolved
+
+FORMAT = 1
+RECORD = "run.json"
+STUDY = "study.yaml"
+CHECKPOINT = "checkpoint.safetensors"
+# Rounds are repeatable, so quick ones need not each be saved: a resumed run does them again.
+SECONDS_BETWEEN_CHECKPOINTS = 1.0
+
+
+@dataclass
+class RunFolder:
+    path: Path
+    seed: int | None
+    _saved_at: float = 0.0
+
+    def start(self, coordinator: Coordinator) -> ServerState:
+        """The state at the last checkpoint, or else before round 1."""
+        if (self.path / CHECKPOINT).is_file():
+            return load_checkpoint(self.path / CHECKPOINT, coordinator.stages)
+        return coordinator.first_state()
+
+    def checkpoint(self, state: ServerState) -> None:
+        if state.work is None or time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+            save_checkpoint(self.path / CHECKPOINT, state)
+            self._saved_at = time.monotonic()
+
+
+def earlier_study(path: Path) -> Study | None:
+    """The study that a run was started with, if the folder holds a run."""
+    if not (path / RECORD).is_file():
+        return None
+    return parse_study(read_json(path / RECORD, FORMAT)["study"], str(path / RECORD))
+
+
+def open_run(path: Path, study: Study, seed: int | None, data: str, resume: bool) -> RunFolder:
+    """Make a new run folder or, to resume, check that the study, seed and `data` fingerprint are unchanged."""
+    if earlier := earlier_study(path):
+        if not resume:
+            raise UserError(
+                f"{path} already holds a run. Add --resume to continue it, or give another --out."
+            )
+        record = read_json(path / RECORD, FORMAT)
+        changed = [key for key in _differences(resolved(earlier), resolved(study)) if key != "data"]
+        changed += ["the seed"] * (seed not in (None, record["seed"])) + ["the data"] * (
+            data != record["data"]
+        )
+        if changed:
+            raise UserError(
+                f"Cannot resume {path}, since this changed after it began: {listing(changed)}. "
+                "Undo that, or start a new run with another --out."
+            )
+        seed = record["seed"]
+    elif is_occupied(path):
+        raise UserError(f"{path} exists, and is not a run. Give a new or empty folder as --out.")
+    else:
+        versions = {package: version(package) for package in ("fedquilt", "flwr", "torch", "numpy")}
+        record = {
+            "format": FORMAT,
+            "seed": seed,
+            "data": data,
+            "versions": versions,
+            "study": resolved(study),
+        }
+        write_json(path / RECORD, record)
+    write_whole(path / STUDY, dump_study(study))
+    return RunFolder(path, seed)
+
+
+def _differences(before: Any, after: Any, key: str = "") -> list[str]:
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return [] if before == after else [key]
+    names = before | after
+    found = [k for n in names for k in _differences(before.get(n), after.get(n), f"{key}.{n}".lstrip("."))]
+    ordered = key == "modalities" or key.endswith(".columns")
+    return found or ([f"the order of {key}"] if ordered and list(before) != list(after) else [])

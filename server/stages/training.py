@@ -1,0 +1,92 @@
+"""Rounds of local training on the core, with early stopping on the sites' summed validation loss."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedquilt.server.fleet import Replies
+from fedquilt.server.optimiser import Optimiser, running_average
+from fedquilt.server.stages.stage import Outcome, Stage
+from fedquilt.server.state import Findings
+from fedquilt.shared_models.packing import Arrays
+from fedquilt.shared_models.payloads import AskUpdate, Update
+
+
+@dataclass(frozen=True)
+class Descent:
+    optimiser: Optimiser
+    averaged: np.ndarray
+    best: np.ndarray
+    squares: np.ndarray | None
+    best_loss: float = np.inf
+    best_round: int = 0
+    validated: int = 0  # how many subjects `best_loss` was measured on
+    done: int = 0
+
+
+def mean_changes(total: Update, aggregation: str) -> Arrays:
+    """Each trained component's change. FedAvg counts a site that did not train one as a change of zero."""
+    return {
+        name: change / (total.subjects if aggregation == "fedavg" else total.weights[name])
+        for name, change in total.changes.items()
+        if total.weights[name] > 0
+    }
+
+
+class TrainingStage(Stage[Descent, Update]):
+    """Each round also validates the weights that the last one left, so a closing round only validates."""
+
+    name = "training"
+    work = Descent
+    answer = Update
+
+    @property
+    def most_rounds(self) -> int:
+        return self.protocol.training.rounds + 1
+
+    def begin(self, findings: Findings) -> Descent:
+        weights = findings.fit.weights
+        squares = np.zeros_like(weights) if self.protocol.training.optimiser == "rmsprop" else None
+        return Descent(Optimiser(weights), weights, weights, squares)
+
+    def ask(self, findings: Findings, work: Descent) -> AskUpdate:
+        settings = self.protocol.training
+        return AskUpdate(
+            findings.fit.scalings,
+            work.optimiser.weights,
+            work.averaged if settings.averaging else None,
+            work.squares,
+            steps=settings.local_steps if work.done < settings.rounds else 0,
+            steps_so_far=settings.local_steps * work.done,
+            warming_up=work.done < settings.warmup_rounds,
+        )
+
+    def advance(self, findings: Findings, work: Descent, replies: Replies[Update]) -> Outcome[Descent]:
+        settings, total = self.protocol.training, replies.total
+        loss = total.loss / total.subjects if total.subjects else None
+        validated = total.validation_subjects
+        validation_loss = total.validation_loss / validated if validated else None
+        if validation_loss is None or not settings.patience:
+            work = replace(work, best=work.averaged, best_round=work.done)
+        elif work.done and (validation_loss < work.best_loss or validated != work.validated):
+            # Losses over different subjects cannot be compared, so a change in who answers starts afresh.
+            work = replace(
+                work, best=work.averaged, best_loss=validation_loss, best_round=work.done, validated=validated
+            )
+        if work.done == settings.rounds or work.done - work.best_round >= max(settings.patience, 1):
+            return Outcome(findings.with_fit(weights=work.best), None, loss, validation_loss)
+
+        return Outcome(findings, self._step(work, total), loss, validation_loss)
+
+    def _step(self, work: Descent, total: Update) -> Descent:
+        federation, components = self.protocol.federation, self.network.components
+        changes = mean_changes(total, federation.aggregation)
+        trained = components.mask(changes)
+        optimiser = work.optimiser.step(components.join(changes), trained, federation)
+        if work.squares is not None:
+            squares = components.join({name: total.squares[name] / total.weights[name] for name in changes})
+            work = replace(work, squares=np.where(trained, squares, work.squares))
+        averaged = running_average(
+            work.averaged, optimiser.weights, self.protocol.training.averaging, work.done
+        )
+        return replace(work, optimiser=optimiser, averaged=averaged, done=work.done + 1)

@@ -1,0 +1,17 @@
+"""All that training fits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedquilt.shared_models.inputs import Scaling
+
+
+@dataclass(frozen=True)
+class Fit:
+    scalings: dict[str, Scaling]  # has no entry for a modality that no site trained
+    weights: np.ndarray  # the network's flat vector
+    blend: np.ndarray  # [2]: how much of the direct path's logits, and of the core's
+    prior: np.ndarray  # [classes]: the logits of a subject with no modality
+    baseline: np.ndarray  # [classes]: the mean logits in training
+    centres: np.ndarray  # [modalities, classes]: the mean evidence of a measured modality in training

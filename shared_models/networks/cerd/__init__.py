@@ -1,0 +1,1 @@
+"""CERD: "Conditional Evidence Reconstruction and Decomposition for Interpretable Multimodal Diagnosis"."""

@@ -1,0 +1,78 @@
+"""What goes into a network, and what comes out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedquilt.shared_models.networks.rows import Rows
+
+SHARED = "shared"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Subjects' scaled inputs. A modality that none of them may have is None."""
+
+    values: tuple[Tensor | None, ...]  # per modality, [subjects, inputs]
+    present: Tensor  # bool [subjects, modalities]
+    labels: Tensor  # [subjects]; read by losses alone
+    direct_worth: Tensor | None = None  # from `DirectPath.worth`, where that path is already fitted
+
+    def __len__(self) -> int:
+        return len(self.present)
+
+    def take(self, subjects: Tensor | slice) -> Self:
+        values = tuple(None if table is None else table[subjects] for table in self.values)
+        worth = None if self.direct_worth is None else self.direct_worth[subjects]
+        return type(self)(values, self.present[subjects], self.labels[subjects], worth)
+
+    def to(self, device: torch.device) -> Self:
+        values = tuple(None if table is None else table.to(device) for table in self.values)
+        return replace(self, values=values, present=self.present.to(device), labels=self.labels.to(device))
+
+
+@dataclass(frozen=True)
+class Output:
+    """Logits, the part of them that each modality accounts for, and what training needs to know.
+
+    No subject's output or loss may depend on another subject: privacy rests on that.
+    """
+
+    logits: Tensor  # [subjects, classes]
+    evidence: Tensor  # [subjects, modalities, classes]; the rest of the logits is shared
+    penalty: Tensor | float = 0.0  # [subjects]; added to the cross-entropy
+    usage: dict[str, Tensor] = field(default_factory=dict)  # by component, bool [subjects]: who trains it
+    stand_in: Tensor | None = (
+        None  # as `evidence`: the direct path's part, for the modalities that are missing
+    )
+
+    def loss(self, labels: Tensor) -> Tensor:
+        """One loss per subject."""
+        return functional.cross_entropy(self.logits, labels, reduction="none") + self.penalty
+
+
+class Core(nn.Module, ABC):
+    """The part of a network that is trained by gradient steps, built from `layers` alone."""
+
+    reconstructs = False  # whether it gives evidence for a modality that a subject lacks
+
+    @abstractmethod
+    def forward(self, batch: Batch, rows: Rows) -> Output: ...
+
+
+def component(kind: str, name: str | int) -> str:
+    """A component's name, such as `generator/labs` or `expert/3`."""
+    return f"{kind}/{name}"
+
+
+def can_train(name: str, modalities: Collection[str]) -> bool:
+    """Whether a site with these modalities can train a component. A generator needs a second modality."""
+    kind, _, modality = name.partition("/")
+    if kind == "generator":
+        return modality in modalities and len(modalities) > 1
+    return modality in modalities or kind not in ("tokenizer", "direct")

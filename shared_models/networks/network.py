@@ -1,0 +1,73 @@
+"""The one network contract. Training, privacy, aggregation and prediction know no network by name."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedquilt.shared_models.inputs import Shape
+from fedquilt.shared_models.networks.cerd.core import Cerd
+from fedquilt.shared_models.networks.components import Components
+from fedquilt.shared_models.networks.contract import Batch, Core, Output
+from fedquilt.shared_models.networks.direct import DirectPath
+from fedquilt.shared_models.networks.layers import Layer
+from fedquilt.shared_models.networks.mlp import Mlp
+from fedquilt.shared_models.networks.rows import Rows
+from fedquilt.shared_models.study import ModelSettings, Protocol
+
+CORES: dict[str, Callable[[Mapping[str, Shape], int, ModelSettings], Core]] = {"cerd": Cerd, "mlp": Mlp}
+DIRECT_PIECES = 5
+
+
+class Network(nn.Module):
+    """A direct path, a core, or both. All parameters are views of one flat vector, the direct path's first."""
+
+    def __init__(
+        self, protocol: Protocol, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
+    ) -> None:
+        super().__init__()
+        settings, classes = protocol.model, len(protocol.classes)
+        shapes = {name: Shape.of(modality) for name, modality in protocol.modalities.items()}
+        self.direct = (
+            DirectPath(shapes, classes, DIRECT_PIECES if settings.bins else 0) if settings.direct else None
+        )
+        self.core = CORES[settings.name](shapes, classes, settings) if settings.name in CORES else None
+        self.to(device, dtype)
+        self.layers = [module for module in self.modules() if isinstance(module, Layer)]
+        self.components = Components.of(self.layers)
+        direct_blocks = self.direct.blocks if self.direct else {}
+        self.core_components = tuple(name for name in self.components.slices if name not in direct_blocks)
+        self.flat = torch.zeros(self.components.size, device=device, dtype=dtype)
+        self.gradient = torch.zeros_like(self.flat)
+        start = 0
+        for parameter in self.parameters():
+            end = start + parameter.numel()
+            parameter.data = self.flat[start:end].view(parameter.shape)
+            parameter.grad = self.gradient[start:end].view(parameter.shape)
+            start = end
+
+    def initial_weights(self, seed: int) -> np.ndarray:
+        """Draw the weights afresh. The network must be on the CPU, so that every machine draws the same."""
+        generator = torch.Generator().manual_seed(seed)
+        self.flat.zero_()
+        for layer in self.layers:
+            layer.initialise(generator)
+        return self.weights()
+
+    def weights(self) -> np.ndarray:
+        return self.flat.numpy(force=True).copy()
+
+    def load(self, weights: np.ndarray) -> None:
+        self.flat.copy_(torch.tensor(weights))
+
+    def forward(self, batch: Batch, rows: Rows, blend: tuple[float, float]) -> Output:
+        """The direct path's output and the core's, added with the weights in `blend` where there are both."""
+        direct, core = (None if path is None else path(batch, rows) for path in (self.direct, self.core))
+        if direct is None or core is None:
+            return direct or core
+        logits = blend[0] * direct.logits + blend[1] * core.logits
+        evidence = blend[0] * direct.evidence + blend[1] * core.evidence
+        if core.stand_in is not None:
+            logits, evidence = logits + blend[0] * core.stand_in.sum(1), evidence + blend[0] * core.stand_in
+        return Output(logits, evidence, core.penalty, core.usage)

@@ -1,0 +1,137 @@
+"""What the coordinator may ask, and what a site answers.
+
+Every answer is made of sums over subjects, in shapes that the protocol fixes, so answers add up across
+sites. A dict holds only the modalities or components that the site has.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedquilt.shared_models.fit import Fit
+from fedquilt.shared_models.inputs import Scaling
+from fedquilt.shared_models.packing import Arrays
+
+# The direct path holds out the validation subjects, then each of five folds, and last nobody.
+DIRECT_FOLDS = 5
+
+
+class Question:
+    """The base of what the coordinator may ask."""
+
+
+@dataclass(frozen=True)
+class Request:
+    question: Question
+    protocol: str  # as JSON. It comes with every request, so a site needs no memory of earlier ones
+    round: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class AskCensus(Question):
+    pass
+
+
+@dataclass(frozen=True)
+class Census:
+    splits: np.ndarray  # [3]: training, validation and test subjects
+    classes: np.ndarray  # [classes], in training
+    together: np.ndarray  # [modalities, modalities]: training subjects that have both
+
+
+@dataclass(frozen=True)
+class AskHistograms(Question):
+    edges: Arrays  # by modality, [numbers, edges]
+
+
+@dataclass(frozen=True)
+class Histograms:
+    counts: Arrays  # by modality, [numbers, edges + 1]
+    distances: Arrays  # by modality, [numbers]: from the middle edge
+
+
+@dataclass(frozen=True)
+class AskMoments(Question):
+    scalings: dict[str, Scaling]
+
+
+@dataclass(frozen=True)
+class Moments:
+    powers: Arrays  # by modality, [3, inputs]: the count, sum and sum of squares of the squashed inputs
+
+
+@dataclass(frozen=True)
+class AskDirectGradients(Question):
+    scalings: dict[str, Scaling]
+    weights: Arrays  # by block of the direct path, [folds + 2, penalties, classes, features]
+
+
+@dataclass(frozen=True)
+class DirectGradients:
+    gradients: Arrays  # shaped as the weights
+    squares: Arrays  # by block, [features]
+    loss: np.ndarray  # [folds + 2, penalties]
+    held_out_loss: np.ndarray  # [folds + 2, penalties]
+
+
+@dataclass(frozen=True)
+class AskUpdate(Question):
+    scalings: dict[str, Scaling]
+    weights: np.ndarray
+    averaged: np.ndarray | None  # the weights to validate, where they differ
+    squares: np.ndarray | None  # the mean squared gradients over all sites, for RMSprop
+    steps: int
+    steps_so_far: int
+    warming_up: bool
+
+
+@dataclass(frozen=True)
+class Update:
+    changes: Arrays  # by component, times the site's weight for it
+    squares: Arrays  # likewise
+    weights: dict[str, float]  # by component
+    subjects: int
+    loss: float  # times `subjects`
+    validation_subjects: int
+    validation_loss: float
+
+
+@dataclass(frozen=True)
+class AskBlendLosses(Question):
+    fit: Fit
+    shares: np.ndarray  # [candidates]: of the direct path
+
+
+@dataclass(frozen=True)
+class BlendLosses:
+    losses: np.ndarray  # [candidates], on validation subjects
+
+
+@dataclass(frozen=True)
+class AskScores(Question):
+    fit: Fit
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Of test subjects. `metrics` turns them into figures."""
+
+    confusion: np.ndarray  # [true class, predicted class]
+    histograms: np.ndarray  # [classes, 2, bins]: each class's log-odds, among the others and among its own
+
+
+@dataclass(frozen=True)
+class AskEvidenceSums(Question):
+    fit: Fit
+
+
+@dataclass(frozen=True)
+class EvidenceSums:
+    """Of training subjects. The last row is the whole logits."""
+
+    sums: np.ndarray  # [modalities + 1, classes]
+    subjects: np.ndarray  # [modalities + 1]
+
+
+QUESTIONS: dict[str, type[Question]] = {kind.__name__: kind for kind in Question.__subclasses__()}

@@ -1,0 +1,54 @@
+"""A trained model on disk: JSON and safetensors, and never a pickle."""
+
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.numpy
+
+from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.fit import Fit
+from fedquilt.shared_models.packing import pack, unpack
+from fedquilt.shared_models.storage import read_json, write_json, write_whole
+from fedquilt.shared_models.study import Study, parse_study, resolved
+
+FORMAT = 1
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Model:
+    study: Study
+    fit: Fit
+
+    def save(self, folder: Path) -> None:
+        fitted = pack(replace(self.fit, weights=np.empty(0)))
+        del fitted["weights"]
+        study = {k: v for k, v in resolved(self.study).items() if k not in ("data", "simulation")}
+        write_whole(folder / WEIGHTS, safetensors.numpy.save({"weights": self.fit.weights}))
+        description = {
+            "format": FORMAT,
+            "fedquilt": version("fedquilt"),
+            "study": study,
+            "fitted": {name: array.tolist() for name, array in sorted(fitted.items())},
+        }
+        write_json(folder / DESCRIPTION, description)
+
+    @classmethod
+    def load(cls, folder: Path | str) -> Self:
+        """Open a model folder, or the run folder that holds one."""
+        folder = Path(folder)
+        if (folder / "model" / DESCRIPTION).is_file():
+            folder = folder / "model"
+        if not (folder / DESCRIPTION).is_file():
+            raise UserError(f"{folder} holds no {DESCRIPTION}. Give the model folder of a finished run.")
+        description = read_json(folder / DESCRIPTION, FORMAT)
+        try:
+            arrays = {name: np.array(values, dtype=float) for name, values in description["fitted"].items()}
+            fit = unpack(Fit, arrays | safetensors.numpy.load_file(folder / WEIGHTS))
+            return cls(parse_study(description["study"], str(folder / DESCRIPTION)), fit)
+        except (KeyError, ValueError, OSError, safetensors.SafetensorError) as error:
+            raise UserError(f"The model in {folder} is damaged ({error}). Restore it from a copy.") from error

@@ -1,0 +1,76 @@
+"""A Flower grid whose nodes live in this process."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+
+from fedquilt.shared_models.flower import (
+    ClientApp,
+    Context,
+    Grid,
+    Message,
+    RecordDict,
+    Run,
+    ServerApp,
+    adopt_run,
+    set_message_id,
+)
+
+RUN_ID = 1
+COORDINATOR_NODE = 1
+FIRST_SITE_NODE = 2
+
+
+def _context(node: int) -> Context:
+    return Context(run_id=RUN_ID, node_id=node, node_config={}, state=RecordDict(), run_config={})
+
+
+class LocalGrid(Grid):
+    """Runs a node's app when its reply is pulled, so that only one reply need be in memory at a time."""
+
+    def __init__(self, apps: Mapping[int, ClientApp]) -> None:
+        self._nodes = {node: (app, _context(node)) for node, app in apps.items()}
+        self._run = Run.create_empty(RUN_ID)
+        self._waiting: dict[str, Message] = {}
+        self._ids = map(str, itertools.count())
+
+    def serve(self, app: ServerApp) -> None:
+        adopt_run(RUN_ID, COORDINATOR_NODE)
+        app(self, _context(COORDINATOR_NODE))
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def get_node_ids(self) -> list[int]:
+        return list(self._nodes)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        pushed = dict(zip(self._ids, messages, strict=False))
+        for message_id, message in pushed.items():
+            set_message_id(message, message_id)
+        self._waiting |= pushed
+        return list(pushed)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+        for message_id in message_ids:
+            message = self._waiting.pop(message_id)
+            app, context = self._nodes[message.metadata.dst_node_id]
+            yield app(message, context)
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        return self.pull_messages(self.push_messages(messages))

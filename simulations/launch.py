@@ -1,0 +1,56 @@
+"""Choosing a simulation's study and folder. All input is read before anything is written."""
+
+import itertools
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedquilt.reports.progress import Progress
+from fedquilt.server.run_folder import earlier_study, open_run
+from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.study import Study, load_study, vary
+from fedquilt.simulations.partition import load_sites
+from fedquilt.simulations.run import Run, run_simulation
+from fedquilt.simulations.synthetic import write_demo
+
+RUNS = Path("runs")
+DEMO_DATA = "synthetic-data"
+
+
+def launch(
+    study: Study | None,
+    settings: Mapping[str, Any],
+    out: Path | None,
+    seed: int | None,
+    resume: bool,
+    progress: Progress,
+) -> Run:
+    """With no study, it is that of the run to resume, or else the demo, with `settings` over it."""
+    earlier = earlier_study(out) if out and resume else None
+    if study is None and earlier and earlier.data and earlier.data.name != DEMO_DATA:
+        study = vary(earlier, settings)
+    demo = study is None
+    with tempfile.TemporaryDirectory() as scratch:
+        if study is None:
+            template = load_study(write_demo(Path(scratch)))
+            study = vary(vary(earlier, {"data": scratch}) if earlier else template, settings)
+        consortium = load_sites(study)
+    progress.note(*consortium.notes)
+    out = out or _default_folder(study, resume)
+    if demo:
+        study = vary(study, {"data": str((out / DEMO_DATA).resolve())})
+    folder = open_run(out, study, seed, consortium.fingerprint, resume)
+    if demo:
+        write_demo(out / DEMO_DATA)
+    return run_simulation(study, consortium, folder, progress)
+
+
+def _default_folder(study: Study, resume: bool) -> Path:
+    """The first free `runs/NAME-N` or, to resume, the one before it."""
+    name = re.sub(r"[^\w-]+", "-", study.name)[:60]
+    free = next(number for number in itertools.count(1) if not (RUNS / f"{name}-{number}").exists())
+    if resume and free == 1:
+        raise UserError(f"There is no {RUNS / name}-1 to resume. Name the run's folder with --out.")
+    return RUNS / f"{name}-{free - resume}"
