@@ -29,7 +29,8 @@ class Coordinator:
             kinds.append(TrainingStage)
         if network.direct and network.core:
             kinds.append(closing.Blend)
-        self.stages = [kind(study, network) for kind in (*kinds, closing.Centres, closing.Test)]
+        kinds += [closing.Centres, closing.Test]
+        self.stages = [kind(study, network) for kind in kinds]
 
     def first_state(self) -> ServerState:
         nothing = np.zeros(len(self.study.classes))

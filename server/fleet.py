@@ -39,7 +39,7 @@ class Fleet:
         for reply in self.grid.send_and_receive(messages):
             site = self.sites[reply.metadata.src_node_id]
             if reply.has_error():
-                left_out[site] = reply.error.reason
+                left_out[site] = str(reply.error.reason)
                 continue
             arrays = arrays_from_record(reply.content)
             if not all(np.isfinite(array).all() for array in arrays.values()):

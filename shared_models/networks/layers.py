@@ -1,6 +1,6 @@
 """The only layers that hold parameters. Each knows its components, and which subject owns each row.
 
-A layer holds one or more groups, such as one per modality or per expert, and each group belongs to a component.
+A layer holds one or more groups, such as one per modality or expert. Each belongs to a component.
 """
 
 import math

@@ -1,6 +1,7 @@
 """The one network contract. Training, privacy, aggregation and prediction know no network by name."""
 
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ DIRECT_PIECES = 5
 
 
 class Network(nn.Module):
-    """A direct path, a core, or both. All parameters are views of one flat vector, the direct path's first."""
+    """A direct path, a core, or both. Parameters are views of one flat vector, the direct path's first."""
 
     def __init__(
         self, protocol: Protocol, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
@@ -65,7 +66,7 @@ class Network(nn.Module):
         """The direct path's output and the core's, added with the weights in `blend` where there are both."""
         direct, core = (None if path is None else path(batch, rows) for path in (self.direct, self.core))
         if direct is None or core is None:
-            return direct or core
+            return cast(Output, direct or core)
         logits = blend[0] * direct.logits + blend[1] * core.logits
         evidence = blend[0] * direct.evidence + blend[1] * core.evidence
         if core.stand_in is not None:

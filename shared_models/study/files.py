@@ -17,7 +17,7 @@ NOTHING = ("", "~", "null")
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Keeps scalars as typed, so that `no`, `None` and `007` stay those words until a key gives them a type."""
+    """Keeps scalars as typed, so that `no`, `None` and `007` stay those words until a key types them."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping: dict[Any, Any] = {}
