@@ -1,0 +1,15 @@
+import pytest
+from hypothesis import settings
+
+import fedquilt
+from support import write_study
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run of the tiny study, shared between tests: read it, and change nothing in it."""
+    folder = tmp_path_factory.mktemp("tiny")
+    return fedquilt.simulate(write_study(folder / "data"), folder / "run")
