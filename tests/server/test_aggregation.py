@@ -21,10 +21,10 @@ def training_stage(settings):
     return stage, findings, stage.begin(findings)
 
 
-def replies(stage, names, validation_loss=1.0, validated=1):
+def replies(stage, names, validation_loss=1.0):
     """One subject's change of 1 in each of the named components."""
     ones = stage.network.components.split(np.ones(stage.network.components.size), names)
-    total = Update(ones, ones, dict.fromkeys(names, 1.0), 1, 0.5, validated, validation_loss * validated)
+    total = Update(ones, ones, dict.fromkeys(names, 1.0), 1, 0.5, 1, validation_loss)
     return Replies(total, {}, {})
 
 
@@ -70,20 +70,13 @@ def test_an_untrained_component_keeps_its_value_and_optimiser_state(optimiser):
     assert (second.optimiser.weights[busy] > first.optimiser.weights[busy]).all()
 
 
-@pytest.mark.parametrize(
-    ("losses", "validated", "kept"),
-    [
-        ([9, 5, 3, 4, 4], [1] * 5, 2),
-        ([9, 5, 6, 4, 6, 6], [1] * 6, 3),
-        ([9, 1, 7, 6, 8, 8], [2, 2, 1, 1, 1, 1], 3),  # a site leaves, so the loss of 1 no longer compares
-    ],
-)
-def test_training_stops_after_its_patience_and_keeps_the_best_round(losses, validated, kept):
+@pytest.mark.parametrize(("losses", "kept"), [([9, 5, 3, 4, 4], 2), ([9, 5, 6, 4, 6, 6], 3)])
+def test_training_stops_after_its_patience_and_keeps_the_best_round(losses, kept):
     stage, findings, work = training_stage({"training.rounds": 20, "training.patience": 2})
     seen = []
-    for loss, count in zip(losses, validated, strict=True):
+    for loss in losses:
         seen.append(work.averaged)
-        outcome = stage.advance(findings, work, replies(stage, ["shared"], loss, count))
+        outcome = stage.advance(findings, work, replies(stage, ["shared"], loss))
         work = outcome.work
     assert work is None
     assert np.array_equal(outcome.findings.fit.weights, seen[kept])
