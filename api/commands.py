@@ -45,7 +45,7 @@ def check(study: Study | Path | str, *, settings: Settings | None = None) -> Ins
     from fedquilt.simulations.partition import load_sites
 
     study = _study(study, settings)
-    return inspect(load_sites(study), study)
+    return inspect(load_sites(study, encode=False), study)
 
 
 def simulate(

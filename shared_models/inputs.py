@@ -13,13 +13,19 @@ FLAG_DEVIATION = 0.5
 
 @dataclass(frozen=True)
 class Shape:
-    """A modality's inputs: its numbers, then a missing flag per number, then a flag per category."""
+    """A modality's inputs: its numbers, then a missing flag per number, then a flag per category.
+
+    An image's numbers are its encoder's features. None is missing on its own, so it has no flags.
+    """
 
     numbers: int
     flags: int
+    image: bool = False
 
     @classmethod
     def of(cls, modality: Modality) -> "Shape":
+        if modality.is_image:
+            return cls(modality.width, 0, image=True)
         numbers = modality.levels.count(0)
         return cls(numbers, numbers + sum(modality.levels))
 
@@ -30,6 +36,8 @@ class Shape:
 
 def numbers_of(modality: Modality, table: np.ndarray) -> np.ndarray:
     """A table's number columns, held to their declared ranges. [subjects, numbers]"""
+    if modality.is_image:
+        return table
     columns = [column for column in modality.columns.values() if not column.levels]
     ranges = np.array([column.range or (-np.inf, np.inf) for column in columns]).reshape(-1, 2)
     return table[:, np.array(modality.levels) == 0].clip(ranges[:, 0], ranges[:, 1])
@@ -37,6 +45,8 @@ def numbers_of(modality: Modality, table: np.ndarray) -> np.ndarray:
 
 def flags_of(modality: Modality, table: np.ndarray) -> np.ndarray:
     """Whether each number is missing, then whether each category holds. [subjects, flags]"""
+    if modality.is_image:
+        return np.zeros((len(table), 0), bool)
     levels = np.array(modality.levels)
     column = np.repeat(np.arange(len(levels)), levels)
     code = np.arange(len(column)) - np.repeat(levels.cumsum() - levels, levels)

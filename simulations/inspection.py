@@ -69,7 +69,7 @@ def _training_gaps(cohorts: dict[str, Cohort], study: Study) -> list[str]:
 def _idle_columns(cohorts: dict[str, Cohort], study: Study, modality: str) -> list[str]:
     """Columns that are empty or constant among the sites that hold the modality."""
     held = {name: site.values[modality] for name, site in cohorts.items() if modality in site.values}
-    if not held:
+    if not held or study.modalities[modality].is_image:
         return []
     columns = np.array(list(study.modalities[modality].columns), object)
     lowest = np.array([np.fmin.reduce(values) for values in held.values()])  # [sites, columns]

@@ -28,8 +28,11 @@ class Consortium:
     fingerprint: str  # a hash of the data in use; what is withheld or dropped has no part in it
 
 
-def load_sites(study: Study) -> Consortium:
-    """Read the study's data and share it out. What a site may not use is never read."""
+def load_sites(study: Study, encode: bool = True) -> Consortium:
+    """Read the study's data and share it out. What a site may not use is never read.
+
+    Without `encode`, images are decoded and checked, and their features are zero.
+    """
     if study.data is None:
         raise UserError("The study has no 'data' key. Add 'data: FOLDER', relative to the study file.")
     roster = read_roster(study.data, study)
@@ -46,7 +49,8 @@ def load_sites(study: Study) -> Consortium:
         allowed[rows] = np.array([name in usable for name in study.modalities]) & ~_dropped(
             local, study, site
         )
-    cohort = read_cohort(study.data, study, replace(roster, splits=splits, withheld=withheld), allowed)
+    roster = replace(roster, splits=splits, withheld=withheld)
+    cohort = read_cohort(study.data, study, roster, allowed, noise=_noise(roster, study), encode=encode)
     cohorts = {site: _held(cohort.take(rows), study) for site, rows in members.items()}
     _require_training(cohorts, study)
     notes += _shared_patients(cohorts)
@@ -120,10 +124,20 @@ def _dropped(roster: Roster, study: Study, site: str) -> np.ndarray:
     return dropped
 
 
+def _noise(roster: Roster, study: Study) -> dict[str, np.ndarray]:
+    """Each subject's noise level, by modality. For a test subject the higher of the two holds."""
+    always, at_test = study.simulation.noise, study.simulation.noise_at_test
+    return {
+        name: np.maximum(always.get(name, 0), at_test.get(name, 0) * (roster.splits == TEST))
+        for name in always | at_test
+    }
+
+
 def _held(cohort: Cohort, study: Study) -> Cohort:
     """The cohort without the modalities that none of its subjects has."""
     held = [name for index, name in enumerate(study.modalities) if cohort.present[:, index].any()]
-    return replace(cohort, values={name: cohort.values[name] for name in held})
+    noised = {name: table for name, table in cohort.noised.items() if name in held}
+    return replace(cohort, values={name: cohort.values[name] for name in held}, noised=noised)
 
 
 def _require_training(cohorts: dict[str, Cohort], study: Study) -> None:
@@ -140,7 +154,7 @@ def _require_training(cohorts: dict[str, Cohort], study: Study) -> None:
     if not any(each.present[each.roster.splits == TRAIN].any() for each in cohorts.values()):
         raise UserError(
             f"No training subject has any modality ({listing(study.modalities)}). Check that {study.data} "
-            "holds their tables, and that 'withheld', 'sites' and 'simulation' leave some to use."
+            "holds their files, and that 'withheld', 'sites' and 'simulation' leave some to use."
         )
 
 

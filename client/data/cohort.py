@@ -1,6 +1,6 @@
 """Subjects and their measurements, in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -43,17 +43,21 @@ class Cohort:
 
     A modality's values are float64 [subjects, columns] in the study's column order. A category is its
     index among the declared ones, `other` is the next index, and a missing cell is NaN. A subject that
-    lacks the modality has a row of NaN. A modality that was not read has no entry.
+    lacks the modality has a row of NaN. A modality that was not read has no entry. The columns of an
+    image or a volume are its encoder's features.
     """
 
     roster: Roster
     values: dict[str, np.ndarray]
     present: np.ndarray  # bool [subjects, modalities], in the study's order
     notes: tuple[str, ...] = ()  # what the user should know about the files, such as ids that do not match
+    # Where a modality has `training_noise`: its values from noised images, with NaN for test subjects.
+    noised: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.roster)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         values = {name: table[rows] for name, table in self.values.items()}
-        return type(self)(self.roster.take(rows), values, self.present[rows])
+        noised = {name: table[rows] for name, table in self.noised.items()}
+        return type(self)(self.roster.take(rows), values, self.present[rows], noised=noised)

@@ -16,6 +16,7 @@ from fedquilt.client.data.reader import allowed_rows, open_subjects
 from fedquilt.client.data.roster import label_column, labelled_roster
 from fedquilt.client.data.sources import OTHER_SUFFIXES, SUBJECTS, TEXT_SUFFIXES, check_source
 from fedquilt.client.data.tables import Table, quoted, read_table
+from fedquilt.client.images.files import SUFFIXES, by_subject
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Column, fold
 from fedquilt.shared_models.study.document import EVIDENCE_SOURCES, FORMAT, MOST_CLASSES, MOST_MODALITIES
@@ -30,6 +31,7 @@ classes: {classes}
 # A column is a number unless it lists categories. Remove any column that gives the label away.
 #   a number:   {{unit: mg/dL, range: [80, 650], missing: [0]}}
 #   a category: {{categories: [low, high], other: true}}, where other takes any value that is not listed
+# A folder is of kind image or volume, and takes keys such as {{encoder: resnet50, size: 320}}.
 modalities:
 {modalities}
 
@@ -46,20 +48,21 @@ def draft_study(folder: Path, out: Path) -> tuple[str, tuple[str, ...]]:
     check_source(folder, ())
     subjects = open_subjects(folder)
     classes = _classes(subjects)
-    files, unread, notes = _survey(folder)
-    names = [*files, *unread]
+    files, folders, unread, notes = _survey(folder, set(subjects.ids))
+    names = [*files, *folders, *unread]
     roster = labelled_roster(subjects, classes, names)
     notes += _rare_classes(roster, classes)
-    modalities = {}
+    modalities: dict[str, list[str]] = {}
     for index, (name, path) in enumerate(files.items()):
         columns, remarks = _columns(read_table(path), roster, ~roster.withheld[:, index])
         notes += remarks
         if columns:
-            modalities[name] = columns
+            modalities[name] = _column_lines(columns)
         else:
             notes.append(f"{path} is left out: it has no column to learn from.")
+    modalities |= {name: [f"kind: {kind}"] for name, kind in folders.items()}
     if not modalities:
-        advice = "Add a <modality>.csv with subject_id and a column per measurement."
+        advice = "Add a <modality>.csv with subject_id and a column per measurement, or a folder of images."
         raise UserError("\n  ".join([f"{folder} has no table of measurements. {advice}", *notes]))
     for index, name in enumerate(names):
         if roster.withheld[:, index].any() and name not in modalities:
@@ -90,31 +93,46 @@ def _rare_classes(roster: Roster, classes: list[str]) -> list[str]:
     return [note] if rare else []
 
 
-def _survey(folder: Path) -> tuple[dict[str, Path], list[str], list[str]]:
-    """The modality tables by name, the names of what cannot be read, and notes on those."""
+def _survey(folder: Path, subjects: set[str]) -> tuple[dict[str, Path], dict[str, str], list[str], list[str]]:
+    """The tables by name, the kinds of the folders by name, the names of what cannot be read, and notes."""
     files: dict[str, Path] = {}
+    folders: dict[str, str] = {}
     unread, notes = [], []
     for path in sorted(folder.iterdir(), key=lambda path: (fold(path.name), path.name)):
-        name = path.stem.strip()
+        name = (path.name if path.is_dir() else path.stem).strip()
         if path.name.startswith((".", "~$", "__")) or fold(name) == SUBJECTS:
             continue
-        if path.is_dir():
-            unread.append(path.name)
-            notes.append(f"{path} is left out: folders, such as those of images, are not read.")
-        elif fold(path.suffix) in TEXT_SUFFIXES:
-            if fold(name) in (*EVIDENCE_SOURCES, *map(fold, files)):
+        kind = _kind_of(path, subjects) if path.is_dir() else None
+        if path.is_dir() and kind is None:
+            unread.append(name)
+            notes.append(
+                f"{path} is left out: it has no JPEG, PNG, TIFF, NumPy file or folder of slices "
+                "that is named by a subject's id."
+            )
+        elif kind or fold(path.suffix) in TEXT_SUFFIXES:
+            if fold(name) in (*EVIDENCE_SOURCES, *map(fold, [*files, *folders])):
                 raise UserError(
-                    f"{path}: the name '{name}' is taken, by evidence or by another table. Rename it."
+                    f"{path}: the name '{name}' is taken, by evidence or by another modality. Rename it."
                 )
-            files[name] = path
+            if kind:
+                folders[name] = kind
+            else:
+                files[name] = path
         elif fold(path.name).endswith(OTHER_SUFFIXES):
             unread.append(path.name.partition(".")[0])
             notes.append(f"{path} is left out. If it is a modality, save it as 'CSV UTF-8'.")
-    if len(files) > MOST_MODALITIES:
-        raise UserError(
-            f"{folder} has more tables than a study has modalities ({MOST_MODALITIES}). Join some."
-        )
-    return files, [name for name in unread if fold(name) not in map(fold, files)], notes
+    if len(files) + len(folders) > MOST_MODALITIES:
+        raise UserError(f"{folder} has more modalities than a study may have ({MOST_MODALITIES}). Join some.")
+    taken = set(map(fold, [*files, *folders]))
+    return files, folders, [name for name in unread if fold(name) not in taken], notes
+
+
+def _kind_of(folder: Path, subjects: set[str]) -> str | None:
+    """The kind in whose forms the folder holds the most subjects, going by names alone."""
+    if not os.access(folder, os.R_OK):
+        return None
+    counts = {kind: len(by_subject(folder, kind)[0].keys() & subjects) for kind in SUFFIXES}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def _columns(table: Table, roster: Roster, allowed: np.ndarray) -> tuple[dict[str, Column], list[str]]:
@@ -136,14 +154,17 @@ def _columns(table: Table, roster: Roster, allowed: np.ndarray) -> tuple[dict[st
     return columns, notes + [f"{table.origin}, {listing(names)}: {text}." for text, names in remarks.items()]
 
 
-def _as_yaml(folder: Path, out: Path, classes: list[str], modalities: dict[str, dict[str, Column]]) -> str:
+def _column_lines(columns: dict[str, Column]) -> list[str]:
+    declared = {
+        title: column.model_dump(mode="json", exclude_defaults=True) for title, column in columns.items()
+    }
+    return ["columns:", *(f"  {_inline(title)}: {_inline(keys)}" for title, keys in declared.items())]
+
+
+def _as_yaml(folder: Path, out: Path, classes: list[str], modalities: dict[str, list[str]]) -> str:
     lines = []
-    for name, columns in modalities.items():
-        lines += [f"  {_inline(name)}:", "    columns:"]
-        for title, column in columns.items():
-            lines.append(
-                f"      {_inline(title)}: {_inline(column.model_dump(mode='json', exclude_defaults=True))}"
-            )
+    for name, keys in modalities.items():
+        lines += [f"  {_inline(name)}:", *(f"    {line}" for line in keys)]
     return _TEMPLATE.format(
         format=FORMAT,
         name=_inline(folder.resolve().name.strip() or "study"),

@@ -1,22 +1,23 @@
-"""A source of tables as a cohort. A row that may not be used is never interpreted."""
+"""A source of tables and images as a cohort. A row or a file that may not be used is never interpreted."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cells import read_values
 from fedquilt.client.data.cohort import UNASSIGNED, UNLABELLED, Cohort, Roster
+from fedquilt.client.data.folders import Folder, FolderReader, open_folder
+from fedquilt.client.data.matching import AS_TEXT, match_ids, some_ids
 from fedquilt.client.data.roster import labelled_roster, unlabelled_roster
 from fedquilt.client.data.sources import SUBJECTS, Source, check_source, describe, open_table
-from fedquilt.client.data.tables import Table, quoted
+from fedquilt.client.data.tables import Table
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Modality, Study
 
 __all__ = ["Source", "read_cohort", "read_for_prediction", "read_roster"]
-
-_IDS_SHOWN = 5
-_AS_TEXT = "Ids are matched as text, so case and leading zeros count."
 
 
 def read_roster(source: Source, study: Study) -> Roster:
@@ -25,26 +26,43 @@ def read_roster(source: Source, study: Study) -> Roster:
     return labelled_roster(open_subjects(source), study.classes, list(study.modalities))
 
 
-def read_cohort(source: Source, study: Study, roster: Roster, allowed: np.ndarray | None = None) -> Cohort:
+def read_cohort(
+    source: Source,
+    study: Study,
+    roster: Roster,
+    allowed: np.ndarray | None = None,
+    *,
+    noise: Mapping[str, np.ndarray] | None = None,
+    encode: bool = True,
+) -> Cohort:
     """The roster's measurements. `allowed` is bool [subjects, modalities]; what is withheld never is.
 
     Of a row that is not allowed only the id is looked at, and a file with no allowed subject is not opened.
+    `noise` has each subject's level α, by image modality. Without `encode`, images are decoded and checked,
+    and their features are zero.
     """
     check_source(source, study.modalities)
     allowed = ~roster.withheld if allowed is None else allowed & ~roster.withheld
     values, notes = {}, []
+    images = FolderReader(source, roster, encode, training=True)
     if (unlabelled := roster.labels == UNLABELLED).any():
-        notes.append(f"No label, so neither trained on nor tested: {_some(roster.ids[unlabelled])}.")
+        notes.append(f"No label, so neither trained on nor tested: {some_ids(roster.ids[unlabelled])}.")
     for index, (name, modality) in enumerate(study.modalities.items()):
         if not allowed[:, index].any():
             continue
-        table = open_table(source, name, modality.file)
-        if table is None:
+        found = _open(source, name, modality)
+        if found is None:
             notes.append(_absent(source, name, modality))
             continue
-        values[name], remarks = _measurements(table, modality, roster, allowed[:, index])
+        if isinstance(found, Folder):
+            values[name], remarks = images.read(
+                name, found, modality, allowed[:, index], (noise or {}).get(name)
+            )
+        else:
+            values[name], remarks = _measurements(found, modality, roster, allowed[:, index])
         notes += remarks
-    return _cohort(roster, study, values, notes)
+    images.require_sound()
+    return replace(_cohort(roster, study, values, notes), noised=images.noised)
 
 
 def read_for_prediction(source: Source, study: Study) -> Cohort:
@@ -52,25 +70,32 @@ def read_for_prediction(source: Source, study: Study) -> Cohort:
     check_source(source, study.modalities)
     subjects = open_table(source, SUBJECTS)
     listed = _no_subjects(study) if subjects is None else unlabelled_roster(subjects, list(study.modalities))
-    opened = {name: open_table(source, name, modality.file) for name, modality in study.modalities.items()}
-    tables = {name: table for name, table in opened.items() if table is not None}
-    if not tables:
-        expected = listing(describe(source, name, each.file) for name, each in study.modalities.items())
-        raise UserError(f"There is no table to predict from. Provide at least one of: {expected}.")
-    roster = _extended(listed, pd.unique(np.concatenate([table.ids for table in tables.values()])))
+    opened = {name: _open(source, name, modality) for name, modality in study.modalities.items()}
+    held = {name: found for name, found in opened.items() if found is not None}
+    if not held:
+        expected = listing(_expected(source, name, each) for name, each in study.modalities.items())
+        raise UserError(f"There is no table or folder to predict from. Provide at least one of: {expected}.")
+    roster = _extended(listed, pd.unique(np.concatenate([found.ids for found in held.values()])))
     if not len(roster):
-        raise UserError(f"No subject has a row in {listing(t.origin for t in tables.values())}. Add one.")
+        raise UserError(
+            f"No subject has a row or an image in {listing(t.origin for t in held.values())}. Add one."
+        )
     values, notes = {}, []
+    images = FolderReader(source, roster)
     if subjects is not None and len(roster) > len(listed):
-        others = _some(roster.ids[len(listed) :])
-        notes.append(f"Not in {subjects.origin}, so predicted with nothing withheld: {others}. {_AS_TEXT}")
+        others = some_ids(roster.ids[len(listed) :])
+        notes.append(f"Not in {subjects.origin}, so predicted with nothing withheld: {others}. {AS_TEXT}")
     for index, (name, modality) in enumerate(study.modalities.items()):
         allowed = ~roster.withheld[:, index]
-        if name not in tables:
+        if name not in held:
             notes.append(_absent(source, name, modality))
         elif allowed.any():
-            values[name], remarks = _measurements(tables.pop(name), modality, roster, allowed)
+            if isinstance(found := held.pop(name), Folder):
+                values[name], remarks = images.read(name, found, modality, allowed)
+            else:
+                values[name], remarks = _measurements(found, modality, roster, allowed)
             notes += remarks
+    images.require_sound()
     return _cohort(roster, study, values, notes)
 
 
@@ -87,20 +112,17 @@ def allowed_rows(table: Table, roster: Roster, allowed: np.ndarray) -> tuple[Tab
     """The table's rows of allowed subjects, the place of each in the roster, and a note on unknown ids."""
     if table.find_fixed("withheld") is not None:
         raise UserError(f"{table.origin}: a 'withheld' column applies only in {SUBJECTS}.csv. Move it there.")
-    places = pd.Index(roster.ids, dtype=object).get_indexer(pd.Index(table.ids, dtype=object))
-    unknown = (places < 0) & (table.ids != "")
-    if len(table) and unknown.all():
-        raise UserError(
-            f"{table.origin}: no id is among the subjects. It has {quoted(table.ids[0])}, and {SUBJECTS}.csv "
-            f"has {quoted(roster.ids[0])}. {_AS_TEXT} Write them the same way in both."
-        )
-    rows = np.flatnonzero(np.where(places < 0, ~unknown, allowed[places]))
+    places, notes = match_ids(table.origin, table.ids, roster)
+    rows = np.flatnonzero(np.where(places < 0, table.ids == "", allowed[places]))
     kept = table.take(rows)
     kept.require_sound_rows()
-    if not unknown.any():
-        return kept, places[rows], []
-    others = _some(pd.unique(table.ids[unknown]))
-    return kept, places[rows], [f"{table.origin}: not among the subjects, so left out: {others}. {_AS_TEXT}"]
+    return kept, places[rows], notes
+
+
+def _open(source: Source, name: str, modality: Modality) -> Table | Folder | None:
+    return (
+        open_folder(source, name, modality) if modality.is_image else open_table(source, name, modality.file)
+    )
 
 
 def _measurements(
@@ -142,10 +164,12 @@ def _extended(roster: Roster, ids: np.ndarray) -> Roster:
     )
 
 
+def _expected(source: Source, name: str, modality: Modality) -> str:
+    if not modality.is_image:
+        return describe(source, name, modality.file)
+    folder = modality.folder or name
+    return f"folder {source / folder if isinstance(source, Path) else folder}"
+
+
 def _absent(source: Source, name: str, modality: Modality) -> str:
-    return f"There is no {describe(source, name, modality.file)}, so no subject has {name}."
-
-
-def _some(ids: np.ndarray) -> str:
-    shown = ", ".join(map(quoted, ids[:_IDS_SHOWN])) + (", ..." if len(ids) > _IDS_SHOWN else "")
-    return f"{len(ids):,} {'id' if len(ids) == 1 else 'ids'} ({shown})"
+    return f"There is no {_expected(source, name, modality)}, so no subject has {name}."

@@ -2,14 +2,35 @@
 
 import unicodedata
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedquilt.shared_models.study.section import Name, Section
+from fedquilt.shared_models.study.encoders import ENCODERS, EncoderName
+from fedquilt.shared_models.study.section import Name, Section, Share
 
 MOST_CATEGORIES = 1_000
 STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+
+# These are filled in, and are not the fields' defaults, so that a saved study always spells them out.
+_FILLED: dict[str, dict[str, Any]] = {
+    "table": {},
+    "image": {"encoder": "resnet18", "size": 224},
+    "volume": {
+        "encoder": "resnet18",
+        "size": 64,
+        "axes": (0, 1, 2),
+        "slices": 3,
+        "sampling": "mean",
+        "pooling": "mean",
+    },
+}
+_IMAGE_KEYS = ("folder", "checksum", "training_noise")
+_KEYS = {
+    "table": ("file", "columns"),
+    "image": (*_IMAGE_KEYS, *_FILLED["image"]),
+    "volume": (*_IMAGE_KEYS, *_FILLED["volume"]),
+}
 
 
 def fold(name: str) -> str:
@@ -55,10 +76,32 @@ class Column(Section):
 
 
 class Modality(Section):
-    """A table with a row per subject. `file` defaults to `<modality>.csv`."""
+    """A table with a row per subject, or a folder with an image or a volume per subject.
 
+    `file` defaults to `<modality>.csv`, and `folder` to `<modality>`. A key of another kind is None.
+    """
+
+    kind: Literal["table", "image", "volume"] = "table"
     file: str | None = None
-    columns: Annotated[dict[Name, Column], Field(min_length=1)]
+    columns: dict[Name, Column] = Field(default_factory=dict)
+    folder: str | None = None
+    encoder: EncoderName | None = None
+    checksum: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None  # the SHA-256 of its weights
+    size: Annotated[int, Field(ge=32, le=1024)] | None = None
+    axes: Annotated[tuple[Annotated[int, Field(ge=0, le=2)], ...], Field(min_length=1)] | None = None
+    slices: Annotated[int, Field(ge=1, le=256)] | None = None  # along each axis
+    sampling: Literal["mean", "middle"] | None = None
+    pooling: Literal["mean", "max"] | None = None
+    training_noise: Share = 0.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or str(given.get("kind")) not in ("image", "volume"):
+            return given
+        filled = _FILLED[given["kind"]] | {key: value for key, value in given.items() if value is not None}
+        published = ENCODERS.get(str(filled["encoder"]))
+        return {"checksum": published and published.checksum} | filled
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -69,11 +112,35 @@ class Modality(Section):
         return columns
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
+    def _consistent(self) -> Self:
+        for key, value in self:
+            if value and key not in ("kind", *_KEYS[self.kind]):
+                kinds = " or ".join(kind for kind, keys in _KEYS.items() if key in keys)
+                raise ValueError(f"'{key}' is for a modality of kind {kinds}. Set 'kind', or remove it")
+        if not (self.is_image or self.columns):
+            raise ValueError(
+                "'columns' is missing or empty. List at least one, or set 'kind' to image or volume"
+            )
+        if self.axes and len(set(self.axes)) < len(self.axes):
+            raise ValueError("list each of the axes once")
         require_distinct(self.columns)
         return self
 
     @property
+    def is_image(self) -> bool:
+        """Whether it is an image or a volume, whose values are an encoder's features."""
+        return self.kind != "table"
+
+    @property
+    def width(self) -> int:
+        """How many values a subject has: a table's columns, or the encoder's features for each axis."""
+        if self.encoder is None:
+            return len(self.columns)
+        return ENCODERS[self.encoder].features * (len(self.axes) if self.axes else 1)
+
+    @property
     def levels(self) -> tuple[int, ...]:
-        """Each column's number of category codes, with 0 for a number."""
+        """Each column's number of category codes, with 0 for a number or a feature."""
+        if self.is_image:
+            return (0,) * self.width
         return tuple(column.levels for column in self.columns.values())

@@ -92,10 +92,16 @@ class Study(Protocol):
             for modality, rules in drops.items():
                 for rule in rules:
                     _require_known(f"simulation.{key}.{modality}.classes", rule.classes, self.classes)
+        for key, levels in ("noise", self.simulation.noise), ("noise_at_test", self.simulation.noise_at_test):
+            _require_known(f"simulation.{key}", levels, self.modalities)
+            if tables := [name for name in levels if not self.modalities[name].is_image]:
+                raise ValueError(
+                    f"simulation.{key}: '{tables[0]}' is a table, and noise is for images. Remove it"
+                )
         return self
 
     def protocol_json(self) -> str:
         """All that is sent to the sites. No path and no rule for reading a file is part of it."""
-        reading = {"file": True, "columns": {"__all__": {"missing"}}}
+        reading = {"file": True, "folder": True, "columns": {"__all__": {"missing"}}}
         source: Any = {"data": True, "simulation": True, "modalities": {"__all__": reading}}
         return self.model_dump_json(exclude=source, exclude_defaults=True)

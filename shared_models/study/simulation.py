@@ -32,3 +32,5 @@ class Simulation(Section):
     withhold: dict[Name, tuple[Name, ...]] = Field(default_factory=dict)
     drop: Drops = Field(default_factory=dict)
     drop_at_test: Drops = Field(default_factory=dict)
+    noise: dict[Name, Share] = Field(default_factory=dict)  # IMDR's level α, by image modality
+    noise_at_test: dict[Name, Share] = Field(default_factory=dict)

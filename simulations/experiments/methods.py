@@ -52,11 +52,16 @@ def pool(study: Study, consortium: Consortium) -> Cohort:
         **{k: np.concatenate([vars(c.roster)[k] for c in cohorts]) for k in vars(cohorts[0].roster)}
     )
     values = {
-        name: np.concatenate([c.values.get(name, np.full((len(c), len(m.columns)), np.nan)) for c in cohorts])
+        name: np.concatenate([c.values.get(name, np.full((len(c), m.width), np.nan)) for c in cohorts])
         for name, m in study.modalities.items()
         if any(name in cohort.values for cohort in cohorts)
     }
-    return Cohort(roster, values, np.concatenate([cohort.present for cohort in cohorts]))
+    noised = {
+        name: np.concatenate([c.noised.get(name, np.full((len(c), table.shape[1]), np.nan)) for c in cohorts])
+        for name, table in values.items()
+        if any(name in cohort.noised for cohort in cohorts)
+    }
+    return Cohort(roster, values, np.concatenate([cohort.present for cohort in cohorts]), noised=noised)
 
 
 def _on_pool(baseline: Callable[[Study, Cohort, int], np.ndarray]) -> Predict:

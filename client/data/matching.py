@@ -1,0 +1,32 @@
+"""Matching the ids of a table or a folder to the subjects."""
+
+import numpy as np
+import pandas as pd
+
+from fedquilt.client.data.cohort import Roster
+from fedquilt.client.data.sources import SUBJECTS
+from fedquilt.client.data.tables import quoted
+from fedquilt.shared_models.errors import UserError
+
+AS_TEXT = "Ids are matched as text, so case and leading zeros count."
+_IDS_SHOWN = 5
+
+
+def match_ids(origin: object, ids: np.ndarray, roster: Roster) -> tuple[np.ndarray, list[str]]:
+    """Each id's place in the roster, or -1, and a note on those that it lacks."""
+    places = pd.Index(roster.ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
+    unknown = (places < 0) & (ids != "")
+    if not unknown.any():
+        return places, []
+    if unknown.all():
+        raise UserError(
+            f"{origin}: no id is among the subjects. It has {quoted(ids[0])}, and {SUBJECTS}.csv "
+            f"has {quoted(roster.ids[0])}. {AS_TEXT} Write them the same way in both."
+        )
+    others = some_ids(pd.unique(ids[unknown]))
+    return places, [f"{origin}: not among the subjects, so left out: {others}. {AS_TEXT}"]
+
+
+def some_ids(ids: np.ndarray) -> str:
+    shown = ", ".join(map(quoted, ids[:_IDS_SHOWN])) + (", ..." if len(ids) > _IDS_SHOWN else "")
+    return f"{len(ids):,} {'id' if len(ids) == 1 else 'ids'} ({shown})"

@@ -1,0 +1,1 @@
+"""Images and volumes: from files to pixels, and from pixels to the features of a frozen encoder."""

@@ -1,0 +1,179 @@
+"""Files as float32 pixels in [0, 1]. What is past a limit is refused from its header."""
+
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from fedquilt.client.images.files import Unreadable, require_plain, slices_of
+from fedquilt.shared_models.errors import UserError
+
+FORMATS = ("JPEG", "PNG", "TIFF")
+MOST_PIXELS = 50_000_000
+MOST_VOXELS = 250_000_000
+BIT_DEPTHS = (1, 8, 10, 12, 14, 16)
+_TOO_MANY_PIXELS = f"has more pixels than an image may have ({MOST_PIXELS:,})"
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+
+
+def read_image(path: Path) -> np.ndarray:
+    """An image, upright. [channels, height, width], with one channel if it is grey and otherwise three."""
+    with _as_unreadable():
+        return _unit(np.moveaxis(_samples(path), -1, 0))
+
+
+def read_volume(path: Path) -> np.ndarray:
+    """A grey volume, scaled as a whole. [slices, height, width]"""
+    with _as_unreadable():
+        if path.is_dir():
+            return _unit(_stacked(slices_of(path)))
+        require_plain(path)
+        return _unit(_VOLUME_READERS[path.suffix.lower()](path))
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    """Decoders raise errors of every type on a damaged file, and warn of metadata that is not used here."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (Unreadable, UserError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise Unreadable(_TOO_MANY_PIXELS) from error
+    except UnidentifiedImageError as error:
+        raise Unreadable("is damaged, or is not a JPEG, PNG or TIFF image") from error
+    except Exception as error:
+        raise Unreadable(f"cannot be decoded ({' '.join(str(error).split())[:100]})") from error
+
+
+def _unit(samples: np.ndarray) -> np.ndarray:
+    """Counts are divided by the top of the least bit depth that holds them, as 12 bits are often saved in 16.
+
+    Fractions in [0, 1] stay as they are. Anything else, such as Hounsfield units, is stretched to [0, 1].
+    """
+    pixels = samples.astype(np.float32, order="C")
+    low, high = float(pixels.min()), float(pixels.max())
+    if not math.isfinite(low + high):
+        raise Unreadable("holds values that are NaN or infinite")
+    counts = samples.dtype.kind != "f" or high <= 1 or all((part == np.rint(part)).all() for part in pixels)
+    if counts and low >= 0 and high < 2 ** BIT_DEPTHS[-1]:
+        pixels /= next(2**bits - 1 for bits in BIT_DEPTHS if high < 2**bits)
+    else:
+        pixels -= low
+        pixels /= high - low or 1
+    return pixels.clip(0, 1, out=pixels)
+
+
+def _open(path: Path) -> ImageFile.ImageFile:
+    require_plain(path)
+    return Image.open(path, formats=FORMATS)
+
+
+def _samples(path: Path) -> np.ndarray:
+    """An image's values at their full depth, over black where it is transparent. [height, width, channels]"""
+    with _open(path) as image:
+        if math.prod(image.size) > MOST_PIXELS:
+            raise Unreadable(_TOO_MANY_PIXELS)
+        if image.format == "TIFF" and getattr(image, "is_animated", False):
+            raise Unreadable("has several pages, where one image is expected")
+        deep = any(_DEEP_COLOUR.fullmatch(_raw_mode(tile.args)) for tile in image.tile)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "F" or image.mode.startswith("I"):
+            return np.asarray(image)[..., None]
+        if image.has_transparency_data:
+            samples, alpha = np.split(np.asarray(image.convert("RGBA")), [3], axis=-1)
+        else:
+            samples, alpha = (
+                np.atleast_3d(np.asarray(image.convert("L" if image.mode == "L" else "RGB"))),
+                None,
+            )
+    if deep:
+        samples = samples.astype(np.uint16) << 8 | _low_bytes(path)
+    if alpha is not None:
+        samples = (samples.astype(np.uint32) * alpha // 255).astype(samples.dtype)
+    return samples[..., :1] if (samples == samples[..., :1]).all() else samples
+
+
+def _raw_mode(arguments: object) -> str:
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _low_bytes(path: Path) -> np.ndarray:
+    """Pillow keeps the high byte of 16-bit colour. Told the opposite byte order, it gives the low one."""
+    with _open(path) as image:
+        for index, tile in enumerate(image.tile):
+            mode = _raw_mode(tile.args)
+            big = mode[-1] == "B" or (mode[-1] == "N" and not np.little_endian)
+            swapped = mode[:-1] + ("L" if big else "B")
+            arguments = (swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped
+            image.tile[index] = tile._replace(args=arguments)
+        return np.asarray(ImageOps.exif_transpose(image))[..., :3]
+
+
+def _stacked(slices: list[Path]) -> np.ndarray:
+    with _naming(slices[0]), _open(slices[0]) as image:
+        shape = (len(slices), *image.size)
+    _require_volume(shape)
+    planes: list[np.ndarray] = []
+    for path in slices:
+        with _naming(path):
+            samples = _samples(path)
+            planes.append(
+                samples[..., 0] if samples.shape[-1] == 1 else samples.mean(-1).astype(samples.dtype)
+            )
+            if (planes[-1].shape, planes[-1].dtype) != (planes[0].shape, planes[0].dtype):
+                raise Unreadable(f"differs from {slices[0].name} in size or bit depth")
+    return np.stack(planes)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        with _as_unreadable():
+            yield
+    except Unreadable as error:
+        raise Unreadable(f"has a slice, {path.name}, that {error}") from error
+
+
+def _require_volume(shape: tuple[int, ...]) -> None:
+    if len(shape) != 3 or min(shape) < 1:
+        raise Unreadable(f"has the shape {shape}, where (slices, height, width) is expected")
+    if math.prod(shape) > MOST_VOXELS:
+        raise Unreadable(f"has more voxels than a volume may have ({MOST_VOXELS:,})")
+
+
+def _array(file: IO[bytes]) -> np.ndarray:
+    first = np.lib.format.read_magic(file) == (1, 0)
+    shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
+        file
+    )
+    if dtype.kind not in "buif":
+        raise Unreadable("holds something other than real numbers")
+    _require_volume(shape)
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _npy(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        return _array(file)
+
+
+def _npz(path: Path) -> np.ndarray:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        if len(names) != 1:
+            raise Unreadable(f"holds {len(names):,} arrays, where one is expected")
+        with archive.open(names[0]) as file:
+            return _array(file)
+
+
+_VOLUME_READERS = {".npy": _npy, ".npz": _npz}

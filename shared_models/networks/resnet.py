@@ -1,0 +1,50 @@
+"""MONAI's ResNets as image encoders, laid out so that timm's pretrained weights fit them."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from monai.networks.nets.resnet import ResNet
+from torch import Tensor
+
+from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.study.encoders import ENCODERS
+
+WIDTHS = (64, 128, 256, 512)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+
+
+def build_resnet(encoder: str) -> ResNet:
+    """Maps [images, 3, height, width] to [images, features]. `layer4` gives its last feature maps."""
+    architecture = ENCODERS[encoder]
+    return ResNet(
+        architecture.block,
+        list(architecture.layers),
+        list(WIDTHS),
+        spatial_dims=2,
+        conv1_t_stride=2,
+        bias_downsample=False,
+        feed_forward=False,
+    )
+
+
+def pretrained_resnet(encoder: str, weights: Path) -> ResNet:
+    """The encoder with the weights of a safetensors file, in evaluation mode. It draws no random number."""
+    with torch.random.fork_rng(devices=[]):
+        network = build_resnet(encoder)
+    try:
+        tensors = safetensors.torch.load_file(weights)
+        network.load_state_dict({key: value for key, value in tensors.items() if not key.startswith("fc.")})
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        raise UserError(
+            f"{weights} does not hold weights for {encoder}. "
+            f"Replace it with model.safetensors of {ENCODERS[encoder].repository}."
+        ) from error
+    return network.eval()
+
+
+def normalised(pixels: Tensor) -> Tensor:
+    """Grey or colour [images, channels, height, width] in [0, 1], as the pretrained weights expect it."""
+    mean, deviation = (pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_DEVIATION))
+    return (pixels - mean) / deviation
