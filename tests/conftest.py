@@ -4,6 +4,8 @@ from hypothesis import settings
 import fedquilt
 from support import write_study
 
+pytest_plugins = ["imaging"]
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

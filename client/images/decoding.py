@@ -72,9 +72,12 @@ def _unit(samples: np.ndarray) -> np.ndarray:
     return pixels.clip(0, 1, out=pixels)
 
 
-def _open(path: Path) -> ImageFile.ImageFile:
+@contextmanager
+def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """Given a path and not a file, Pillow maps a plain TIFF into memory, and garbles a turned one."""
     require_plain(path)
-    return Image.open(path, formats=FORMATS)
+    with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
+        yield image
 
 
 def _samples(path: Path) -> np.ndarray:

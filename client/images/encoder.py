@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from fedquilt.shared_models.networks.resnet import normalised, pretrained_resnet
+from fedquilt.shared_models.networks.resnet import normalised, pretrained_resnet, up_to
 from fedquilt.shared_models.study import Modality
 
 PIXELS_AT_ONCE = 2**18
@@ -20,19 +20,18 @@ Tag = TypeVar("Tag")
 
 class FrozenEncoder:
     def __init__(self, modality: Modality, weights: Path) -> None:
-        assert modality.encoder is not None
+        assert modality.encoder is not None and modality.stage is not None
         self._modality = modality
-        self.network = pretrained_resnet(modality.encoder, weights)
+        self.network = up_to(pretrained_resnet(modality.encoder, weights), modality.stage)
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def features(self, views: np.ndarray) -> np.ndarray:
-        """From [views, channels, size, size] to [features]. A volume's slices are pooled within each axis."""
+        """From [views, channels, size, size] to [features]. A volume's slices are pooled."""
         with torch.inference_mode():
             parts = torch.from_numpy(views).split(max(PIXELS_AT_ONCE // views[0, 0].size, 1))
             batches = (normalised(part).contiguous(memory_format=torch.channels_last) for part in parts)
             each = torch.cat([self.network(batch) for batch in batches]).numpy()
-        by_axis = each.reshape(-1, self._modality.slices or 1, each.shape[1])
-        return (by_axis.max(1) if self._modality.pooling == "max" else by_axis.mean(1)).ravel()
+        return each.max(0) if self._modality.pooling == "max" else each.mean(0)
 
     def stream(self, subjects: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, np.ndarray]]:
         """Each subject's features, in order. A subject per thread is encoded, and only a few are held."""

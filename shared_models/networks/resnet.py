@@ -5,18 +5,17 @@ from pathlib import Path
 import safetensors.torch
 import torch
 from monai.networks.nets.resnet import ResNet
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedquilt.shared_models.errors import UserError
-from fedquilt.shared_models.study.encoders import ENCODERS
+from fedquilt.shared_models.study.encoders import ENCODERS, STAGES, WIDTHS
 
-WIDTHS = (64, 128, 256, 512)
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 def build_resnet(encoder: str) -> ResNet:
-    """Maps [images, 3, height, width] to [images, features]. `layer4` gives its last feature maps."""
+    """Maps [images, 3, height, width] to [images, features]. Its stages are `layer1` to `layer4`."""
     architecture = ENCODERS[encoder]
     return ResNet(
         architecture.block,
@@ -42,6 +41,13 @@ def pretrained_resnet(encoder: str, weights: Path) -> ResNet:
             f"Replace it with model.safetensors of {ENCODERS[encoder].repository}."
         ) from error
     return network.eval()
+
+
+def up_to(network: ResNet, stage: int) -> ResNet:
+    """Remove the later stages, so that the features are the means of this stage's maps."""
+    for later in range(stage + 1, STAGES + 1):
+        setattr(network, f"layer{later}", nn.Identity())
+    return network
 
 
 def normalised(pixels: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedquilt.shared_models.study.encoders import ENCODERS, EncoderName
+from fedquilt.shared_models.study.encoders import ENCODERS, STAGES, EncoderName
 from fedquilt.shared_models.study.section import Name, Section, Share
 
 MOST_CATEGORIES = 1_000
@@ -15,12 +15,13 @@ STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 # These are filled in, and are not the fields' defaults, so that a saved study always spells them out.
 _FILLED: dict[str, dict[str, Any]] = {
     "table": {},
-    "image": {"encoder": "resnet18", "size": 224},
+    "image": {"encoder": "resnet18", "stage": 3, "size": 128},
     "volume": {
         "encoder": "resnet18",
-        "size": 64,
+        "stage": 3,
+        "size": 112,
         "axes": (0, 1, 2),
-        "slices": 3,
+        "slices": 1,
         "sampling": "mean",
         "pooling": "mean",
     },
@@ -87,6 +88,7 @@ class Modality(Section):
     folder: str | None = None
     encoder: EncoderName | None = None
     checksum: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None  # the SHA-256 of its weights
+    stage: Annotated[int, Field(ge=1, le=STAGES)] | None = None  # the last of its stages that is used
     size: Annotated[int, Field(ge=32, le=1024)] | None = None
     axes: Annotated[tuple[Annotated[int, Field(ge=0, le=2)], ...], Field(min_length=1)] | None = None
     slices: Annotated[int, Field(ge=1, le=256)] | None = None  # along each axis
@@ -133,10 +135,10 @@ class Modality(Section):
 
     @property
     def width(self) -> int:
-        """How many values a subject has: a table's columns, or the encoder's features for each axis."""
-        if self.encoder is None:
+        """How many values a subject has: a table's columns, or the encoder's features."""
+        if self.encoder is None or self.stage is None:
             return len(self.columns)
-        return ENCODERS[self.encoder].features * (len(self.axes) if self.axes else 1)
+        return ENCODERS[self.encoder].features(self.stage)
 
     @property
     def levels(self) -> tuple[int, ...]:
