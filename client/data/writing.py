@@ -24,7 +24,7 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
 
 
 def check_outputs(paths: Mapping[str, Path | str | None]) -> None:
-    """Refuse to replace anything but an earlier result of the same kind. Each key is that kind's second column."""
+    """Refuse to replace anything but an earlier result of its kind. Each key is that kind's second column."""
     given = {column: Path(path) for column, path in paths.items() if path is not None}
     if len({path.resolve() for path in given.values()}) < len(given):
         raise UserError("The predictions and the evidence need a file each. Give two different paths.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from fedquilt.client.images.files import Unreadable, require_plain, slices_of
 from fedquilt.shared_models.errors import UserError
@@ -85,8 +85,8 @@ def _samples(path: Path) -> np.ndarray:
     with _open(path) as image:
         if math.prod(image.size) > MOST_PIXELS:
             raise Unreadable(_TOO_MANY_PIXELS)
-        if image.format == "TIFF" and getattr(image, "is_animated", False):
-            raise Unreadable("has several pages, where one image is expected")
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            _require_simple(image)
         deep = any(_DEEP_COLOUR.fullmatch(_raw_mode(tile.args)) for tile in image.tile)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "F" or image.mode.startswith("I"):
@@ -103,6 +103,18 @@ def _samples(path: Path) -> np.ndarray:
     if alpha is not None:
         samples = (samples.astype(np.uint32) * alpha // 255).astype(samples.dtype)
     return samples[..., :1] if (samples == samples[..., :1]).all() else samples
+
+
+def _require_simple(image: TiffImagePlugin.TiffImageFile) -> None:
+    """Refuse the TIFFs of which Pillow gives only a part, or the wrong values."""
+    if image.is_animated:
+        raise Unreadable("has several pages, where one image is expected")
+    tags = image.tag_v2
+    if max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8:
+        if tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2 and len(image.getbands()) > 1:
+            raise Unreadable("keeps 16-bit colours in separate planes. Save it as PNG")
+        if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0:
+            raise Unreadable("is deeper than 8 bits, with zero for white. Save it as PNG")
 
 
 def _raw_mode(arguments: object) -> str:

@@ -79,6 +79,12 @@ def test_a_stack_of_pages_or_another_format_is_not_taken_for_an_image(tmp_path):
             read_image(tmp_path / name)
 
 
+def test_a_deep_tiff_that_would_be_read_as_its_negative_is_refused(tmp_path):
+    Image.fromarray(GREY.astype(np.uint16)).save(tmp_path / "a.tif", tiffinfo={262: 0})
+    with pytest.raises(Unreadable, match="zero for white"):
+        read_image(tmp_path / "a.tif")
+
+
 def test_a_volume_is_the_same_in_each_form(tmp_path, monkeypatch):
     volume = speckle(2, (11, 6, 8))
     np.save(tmp_path / "a.npy", np.asfortranarray(volume.astype(">i4")))
