@@ -1,6 +1,6 @@
 """Federated multimodal diagnosis for sites that each hold only some modalities."""
 
-from fedquilt.commands import check, compare, init, predict, simulate
+from fedquilt.commands import audit, check, compare, init, predict, simulate, sweep
 from fedquilt.shared_models.errors import UserError
 
-__all__ = ["UserError", "check", "compare", "init", "predict", "simulate"]
+__all__ = ["UserError", "audit", "check", "compare", "init", "predict", "simulate", "sweep"]

@@ -85,7 +85,10 @@ def check(study: StudyFile, sets: Sets = None) -> None:
 def simulate(
     study: Annotated[Path | None, typer.Argument(help="A study file. Without one, a synthetic demo.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder.  [default: runs/NAME-N]")] = None,
-    seed: Annotated[int | None, typer.Option(help="The seed of the weights and batches.")] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="Makes the run repeatable. It also fixes any noise, which voids privacy."),
+    ] = None,
     sets: Sets = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in the folder.")] = False,
 ) -> None:
@@ -141,6 +144,60 @@ def compare(
     )
     print_table("Test subjects, as means over folds and seeds", comparison.table)
     print(f"The tables are in {out}")
+
+
+@app.command()
+def sweep(
+    study: StudyFile,
+    out: ExperimentFolder,
+    epsilon: Annotated[str, typer.Option(help="The budgets. inf is no privacy.")] = "0.5,1,3,8,inf",
+    methods: Methods = None,
+    folds: Folds = None,
+    seeds: Seeds = None,
+    sets: Sets = None,
+    vary: Varies = None,
+    resume: Extend = False,
+) -> None:
+    """Plot what each privacy budget costs in accuracy."""
+    from fedquilt.reports.terminal import print_table
+
+    try:
+        budgets = [float(word) for word in _words(epsilon) or ()]
+    except ValueError as error:
+        raise UserError(
+            f"--epsilon: '{epsilon}' is not a list of numbers. Write it like 0.5,1,3,inf."
+        ) from error
+    result = commands.sweep(
+        study,
+        out,
+        epsilon=budgets,
+        methods=_words(methods),
+        folds=folds,
+        seeds=seeds,
+        settings=_settings(sets),
+        vary=_choices(vary),
+        resume=resume,
+        progress=True,
+    )
+    print_table("Exact test AUC at all sites, with 95% intervals over the runs", result.overall)
+    print(f"The plot is {out / 'sweep.png'}, and its data is beside it.")
+
+
+@app.command()
+def audit(
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(help="A new folder for the result.")],
+    sets: Sets = None,
+) -> None:
+    """Test a private study's simulated run with canaries, and bound its epsilon from below."""
+    from fedquilt.reports.terminal import print_table
+
+    table = commands.audit(study, out, settings=_settings(sets), progress=True)
+    print_table("Epsilon: claimed, and bounded from below with 95% confidence", table.drop(columns="holds"))
+    if not table["holds"].all():
+        print("FAILED: the canaries were found more often than the claim allows. Do not rely on it.")
+        raise typer.Exit(1)
+    print("The claim stands: no lower bound is above it. An audit can refute a claim, and never prove one.")
 
 
 def main() -> None:

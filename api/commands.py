@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from fedquilt.shared_models.saved_model import Model
     from fedquilt.shared_models.study import Study
     from fedquilt.simulations.experiments.comparison import Comparison
+    from fedquilt.simulations.experiments.sweep import Sweep
     from fedquilt.simulations.inspection import Inspection
     from fedquilt.simulations.run import Run
 
 Settings = Mapping[str, Any]
+BUDGETS = (0.5, 1.0, 3.0, 8.0, math.inf)
 
 
 def init(data: Path | str, out: Path | str = "study.yaml", *, progress: bool = False) -> Study:
@@ -41,11 +44,14 @@ def init(data: Path | str, out: Path | str = "study.yaml", *, progress: bool = F
 
 def check(study: Study | Path | str, *, settings: Settings | None = None) -> Inspection:
     """Read all of a study's data and train nothing. Gives the coverage, class counts and notes."""
+    from fedquilt.simulations.budgets import check_budgets
     from fedquilt.simulations.inspection import inspect
     from fedquilt.simulations.partition import load_sites
 
     study = _study(study, settings)
-    return inspect(load_sites(study, encode=False), study)
+    consortium = load_sites(study, encode=False)
+    check_budgets(study, consortium.policies.values())
+    return inspect(consortium, study)
 
 
 def simulate(
@@ -128,6 +134,47 @@ def compare(
         comparison = compare_trials(trials, run_trials(trials, Path(out), resume, reporter))
     comparison.save(Path(out))
     return comparison
+
+
+def sweep(
+    study: Study | Path | str,
+    out: Path | str,
+    *,
+    epsilon: Sequence[float] = BUDGETS,
+    methods: Sequence[str] | None = None,
+    folds: int | None = None,
+    seeds: int | None = None,
+    settings: Settings | None = None,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    resume: bool = False,
+    progress: bool = False,
+) -> Sweep:
+    """Measure what each privacy budget costs in accuracy. `math.inf` is training without privacy."""
+    study = _study(study, settings)
+
+    from fedquilt.simulations.experiments.sweep import SEEDS, sweep_trials
+    from fedquilt.simulations.experiments.trials import Design, plan, run_trials
+
+    if not (epsilon and all(budget > 0 for budget in epsilon)):
+        raise UserError("--epsilon: give budgets above zero, such as 0.5,1,3,8,inf.")
+    design = Design(methods or ["federated"], vary or {}, folds or 1, seeds or SEEDS, sorted(set(epsilon)))
+    with _reporting(progress) as reporter:
+        trials = plan(study, design, reporter)
+        result = sweep_trials(trials, run_trials(trials, Path(out), resume, reporter))
+    result.save(Path(out), study.name)
+    return result
+
+
+def audit(
+    study: Study | Path | str, out: Path | str, *, settings: Settings | None = None, progress: bool = False
+) -> pd.DataFrame:
+    """Plant canaries in a study's simulated run. Gives each site's claimed ε beside an empirical lower bound."""
+    study = _study(study, settings)
+
+    from fedquilt.simulations.audit import run_audit
+
+    with _reporting(progress) as reporter:
+        return run_audit(study, Path(out), reporter)
 
 
 def _study(study: Study | Path | str, settings: Settings | None) -> Study:

@@ -72,7 +72,7 @@ def generators(study, folder):
 
 
 def incomplete(study, folder):
-    """No complete subject anywhere: site i withholds modality j where they agree modulo min(4, modalities)."""
+    """No complete subject: site i withholds modality j where they agree modulo min(4, modalities)."""
     modalities = sorted(study.modalities)
     period = min(4, len(modalities))
     withhold = {site: modalities[i % period :: period] for i, site in enumerate(load_sites(study).cohorts)}

@@ -1,8 +1,14 @@
 """A site as a Flower `ClientApp`."""
 
+import logging
+
 from fedquilt.client.site import Site
-from fedquilt.shared_models.flower import ClientApp, Context, Message
+from fedquilt.shared_models.errors import Refusal, UserError
+from fedquilt.shared_models.flower import ClientApp, Context, Error, Message
 from fedquilt.shared_models.records import arrays_to_record, request_from_record
+
+REFUSED, FAILED = 100, 101
+_log = logging.getLogger(__name__)
 
 
 def client_app(site: Site) -> ClientApp:
@@ -10,7 +16,14 @@ def client_app(site: Site) -> ClientApp:
 
     @app.train()
     def answer(message: Message, context: Context) -> Message:
-        arrays = site.release(request_from_record(message.content))
+        try:
+            arrays = site.release(request_from_record(message.content))
+        except Refusal as refusal:
+            return Message(Error(REFUSED, str(refusal)), reply_to=message)
+        except Exception as error:
+            # An exception's text can hold a patient's data, so it stays in the site's own log.
+            _log.error("%s: %s", site.policy.site, error, exc_info=not isinstance(error, UserError))
+            return Message(Error(FAILED, "it failed, and its own log says why"), reply_to=message)
         return Message(arrays_to_record(arrays), reply_to=message)
 
     return app

@@ -31,10 +31,14 @@ def threads_for(network: Network) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def chunks(subjects: int, protocol: Protocol) -> Iterator[slice]:
-    """Slices of as many subjects as a network can take at once in little memory."""
+def subjects_at_once(protocol: Protocol) -> int:
+    """As many as a network can take in little memory."""
     settings = protocol.model
-    size = max(NUMBERS_AT_ONCE // (len(protocol.modalities) * settings.tokens * settings.width), 16)
+    return max(NUMBERS_AT_ONCE // (len(protocol.modalities) * settings.tokens * max(settings.width, 32)), 16)
+
+
+def chunks(subjects: int, protocol: Protocol) -> Iterator[slice]:
+    size = subjects_at_once(protocol)
     return (slice(start, start + size) for start in range(0, subjects, size))
 
 

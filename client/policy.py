@@ -9,6 +9,8 @@ from fedquilt.shared_models.study import Protocol
 class Policy:
     site: str
     withheld: frozenset[str] = frozenset()
+    epsilon_cap: float = 10.0  # on the sum over all runs and studies
+    delta_cap: float = 1e-3
 
     def modalities(self, protocol: Protocol) -> tuple[str, ...]:
         """The modalities that both the study and this policy allow here, in the study's order."""

@@ -26,6 +26,7 @@ class Prediction:
     contributions: np.ndarray  # [subjects, modalities, classes], centred, and zero where there is no row
     measured: np.ndarray  # bool [subjects, modalities]
     reconstructed: np.ndarray  # bool [subjects, modalities]
+    notes: tuple[str, ...]
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -57,13 +58,6 @@ class Prediction:
             }
         )
 
-    @property
-    def notes(self) -> list[str]:
-        empty = self.ids[~self.measured.any(1)]
-        note = f"No modality to use, so predicted by the class shares in training: {listing(empty)}."
-        return [note] if len(empty) else []
-
-
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -85,10 +79,18 @@ class Predictor:
                     network, study, fit, to_batch(cohort.take(part), study, fit.scalings)
                 )
 
-        # What the network holds under a withheld or untrained modality's name is left to `shared`.
+        # What the network holds for a modality that is withheld, or was never learned from these, is `shared`.
         generates = network.core is not None and network.core.reconstructs
-        reconstructed = (
-            generates & trained & ~measured & ~cohort.roster.withheld & measured.any(1, keepdims=True)
-        )
+        reconstructed = generates & (measured @ fit.together > 0) & ~measured & ~cohort.roster.withheld
         contributions = (evidence - fit.centres) * (measured | reconstructed)[..., None]
-        return Prediction(self._model, cohort.roster.ids, logits, contributions, measured, reconstructed)
+        notes = _notes(cohort, np.array(list(study.modalities), dtype=object), trained)
+        return Prediction(self._model, cohort.roster.ids, logits, contributions, measured, reconstructed, notes)
+
+
+def _notes(cohort: Cohort, names: np.ndarray, trained: np.ndarray) -> tuple[str, ...]:
+    found = {
+        "No modality to use, so predicted by the class shares in training": cohort.roster.ids[~(cohort.present & trained).any(1)],
+        "No site trained on this, so the model ignores it": names[cohort.present.any(0) & ~trained],
+        "Withheld for some subjects, which the model takes as not measured": names[cohort.roster.withheld.any(0)],
+    }
+    return tuple(f"{what}: {listing(which)}." for what, which in found.items() if len(which))

@@ -1,6 +1,7 @@
 """A site: its policy, its data, and the one way by which anything leaves it."""
 
 import functools
+import hashlib
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +12,14 @@ from fedquilt.client.answers import direct, evaluation, statistics, update
 from fedquilt.client.compute import choose_device, threads_for
 from fedquilt.client.data.cohort import Cohort
 from fedquilt.client.policy import Policy
+from fedquilt.client.privacy.door import Door
+from fedquilt.client.privacy.ledger import Account
 from fedquilt.client.workspace import Workspace
 from fedquilt.shared_models import payloads
+from fedquilt.shared_models.errors import Refusal
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.packing import Arrays, pack
+from fedquilt.shared_models.privacy.plan import plan_for
 from fedquilt.shared_models.study import Protocol
 
 ANSWERS: dict[type[payloads.Question], Callable[[Workspace, Any], object]] = {
@@ -42,20 +47,43 @@ def network_builder() -> Builder:
 
 
 class Site:
-    def __init__(self, policy: Policy, cohort: Cohort, builder: Builder) -> None:
+    def __init__(self, policy: Policy, cohort: Cohort, builder: Builder, door: Door) -> None:
         self.policy = policy
         self._cohort = cohort
         self._build = builder
+        self._door = door
         self._workspace: Workspace | None = None
+        self._reserved = ""
 
     def release(self, request: payloads.Request) -> Arrays:
-        """Answer a request. The answer depends on the request and the data alone, never on earlier rounds."""
+        """Answer a request, or raise `Refusal`. The ledger hears of it before anything of a patient leaves."""
         protocol, network = self._build(request.protocol)
+        key = hashlib.sha256(f"{request.run}\0{request.protocol}".encode()).hexdigest()
+        account = Account(key, protocol.name, protocol.privacy and plan_for(protocol, self.policy.site))
+        if isinstance(request.question, payloads.AskTerms):
+            return pack(self._terms(protocol, account))
+        if key != self._reserved:
+            self._door.ledger.reserve(account, self.policy)
+            self._reserved = key
         if self._workspace is None or self._workspace.network is not network:
             self._workspace = Workspace(protocol, self.policy, self._cohort, network)
-        question = request.question
         with threads_for(network):
-            if isinstance(question, payloads.AskUpdate):
-                seed = request.seed, request.round, zlib.crc32(self.policy.site.encode())
-                return pack(update.update(self._workspace, question, np.random.default_rng(seed)))
-            return pack(ANSWERS[type(question)](self._workspace, question))
+            if account.plan:
+                return self._door.release(self._workspace, account, request)
+            return pack(self._exact(self._workspace, request))
+
+    def _terms(self, protocol: Protocol, account: Account) -> payloads.Terms:
+        self._door.ledger.check(account, self.policy)
+        others = self._door.ledger.spent(besides=account)
+        declared = np.isin(list(protocol.modalities), self.policy.modalities(protocol))
+        return payloads.Terms(declared, others.epsilon, others.delta, others.unbounded)
+
+    def _exact(self, workspace: Workspace, request: payloads.Request) -> object:
+        """Without privacy, an answer follows from the request and the data alone, so a run can be repeated."""
+        question = request.question
+        if isinstance(question, payloads.AskUpdate):
+            seed = request.seed, request.round, zlib.crc32(self.policy.site.encode())
+            return update.update(workspace, question, np.random.default_rng(seed))
+        if type(question) not in ANSWERS:
+            raise Refusal("that question belongs to a private study")
+        return ANSWERS[type(question)](workspace, question)

@@ -1,9 +1,11 @@
 """What a site keeps between rounds. All of it can be rebuilt from the files and any one request."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -29,12 +31,22 @@ class Workspace:
     def __init__(self, protocol: Protocol, policy: Policy, cohort: Cohort, network: Network) -> None:
         self.protocol = protocol
         self.network = network
-        self.modalities = tuple(name for name in policy.modalities(protocol) if name in cohort.values)
+        # What a private site sends must not show which of its declared modalities anybody has.
+        self.modalities = tuple(
+            m for m in policy.modalities(protocol) if protocol.privacy or m in cohort.values
+        )
         self.trainable = tuple(name for name in network.components.slices if can_train(name, self.modalities))
         present = cohort.present & np.isin(list(protocol.modalities), self.modalities)
-        self._cohort = Cohort(cohort.roster, {name: cohort.values[name] for name in self.modalities}, present)
+        values = {
+            name: cohort.values[name]
+            if name in cohort.values
+            else np.full((len(cohort), len(protocol.modalities[name].levels)), np.nan)
+            for name in self.modalities
+        }
+        self._cohort = replace(cohort, values=values, present=present)
         self._scaled_by: list[tuple[str, bytes]] = []
         self._batches: dict[int, Batch] = {}
+        self._patients: dict[int, np.ndarray] = {}
 
     def subjects(self, split: int) -> Cohort:
         informative = self._cohort.present.any(1) | (split == TEST)
@@ -48,6 +60,12 @@ class Workspace:
             batch = to_batch(self.subjects(split), self.protocol, scalings)
             self._batches[split] = batch.to(choose_device(self.protocol))
         return self._batches[split]
+
+    def patients(self, split: int) -> np.ndarray:
+        """Each subject's patient in a split, numbered from zero."""
+        if split not in self._patients:
+            self._patients[split] = pd.factorize(self.subjects(split).roster.patients)[0]
+        return self._patients[split]
 
     @cached_property
     def direct_folds(self) -> Tensor:

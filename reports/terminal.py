@@ -14,6 +14,8 @@ HEADINGS = {
     "within_site_auc": "within-site AUC",
     "macro_f1": "macro F1",
     "training_subjects": "train",
+    "lower_bound": "lower bound",
+    "ceiling": "most it could show",
 }
 WIDTH_WHEN_PIPED = 200
 
@@ -55,6 +57,15 @@ def run_notes(metrics: Mapping[str, Any]) -> list[str]:
         for site, row in metrics["sites"].items()
         if row["rounds_left_out"]
     ]
+    if privacy := metrics["privacy"]:
+        budget = f"epsilon {privacy['epsilon']:.3g} at most per site, delta {privacy['delta']:g}"
+        claim = (
+            f"Private: {budget}."
+            if privacy["guarantee"]
+            else f"No guarantee, since --seed fixed the noise ({budget})."
+        )
+        exact = " The figures above are exact, and outside the guarantee." if "released" in metrics else ""
+        notes.append(f"{claim}{exact} privacy.txt has the statement.")
     if untrained := metrics["untrained_modalities"]:
         notes.append(f"No site trained on {', '.join(untrained)}, so the model ignores that.")
     if apart := metrics["never_together"]:

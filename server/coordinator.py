@@ -1,12 +1,16 @@
 """A run's stages, and the loop that takes the state through them a round at a time."""
 
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fedquilt.server.fleet import Fleet
+from fedquilt.server.private.survey import PrivateCensus, PrivateScaling
+from fedquilt.server.private.training import PrivateTraining
 from fedquilt.server.stages import closing, scaling
+from fedquilt.server.stages.agree import Agree
 from fedquilt.server.stages.direct import DirectStage
 from fedquilt.server.stages.stage import Stage
 from fedquilt.server.stages.training import TrainingStage
@@ -14,29 +18,39 @@ from fedquilt.server.state import Findings, RoundRecord, ServerState
 from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.payloads import Request
+from fedquilt.shared_models.privacy.plan import histogram_rounds
 from fedquilt.shared_models.study import Study
 
 
+def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
+    if study.privacy:
+        survey = [PrivateScaling] * bool(histogram_rounds(study))
+        return [Agree, PrivateCensus, *survey, PrivateTraining, closing.Test]
+    kinds: list[type[Stage[Any, Any]]] = [Agree, scaling.CensusStage, scaling.Quartiles, scaling.Standardise]
+    if network.direct:
+        kinds.append(DirectStage)
+    if network.core:
+        kinds.append(TrainingStage)
+    if network.direct and network.core:
+        kinds.append(closing.Blend)
+    return [*kinds, closing.Centres, closing.Test]
+
+
 class Coordinator:
-    def __init__(self, study: Study, seed: int) -> None:
+    def __init__(self, study: Study, seed: int, run: str | None = None) -> None:
+        """`run` names the run in the sites' ledgers. A resumed run must keep its name."""
         self.study = study
         self.seed = seed
-        self._network = network = Network(study)
-        kinds: list[type[Stage[Any, Any]]] = [scaling.CensusStage, scaling.Quartiles, scaling.Standardise]
-        if network.direct:
-            kinds.append(DirectStage)
-        if network.core:
-            kinds.append(TrainingStage)
-        if network.direct and network.core:
-            kinds.append(closing.Blend)
-        kinds += [closing.Centres, closing.Test]
-        self.stages = [kind(study, network) for kind in kinds]
+        self.run = run or uuid.uuid4().hex
+        self._network = Network(study)
+        self.stages = [kind(study, self._network) for kind in stages_of(study, self._network)]
 
     def first_state(self) -> ServerState:
         nothing = np.zeros(len(self.study.classes))
         centres = np.zeros((len(self.study.modalities), len(nothing)))
+        together = np.zeros((len(centres), len(centres)), dtype=bool)
         weights = self._network.initial_weights(self.seed)
-        return ServerState(Findings(Fit({}, weights, np.ones(2), nothing, nothing, centres)))
+        return ServerState(Findings(Fit({}, weights, np.ones(2), nothing, nothing, centres, together)))
 
     def rounds(self, state: ServerState, fleet: Fleet) -> Iterator[ServerState]:
         """The state after each round that remains."""
@@ -44,8 +58,8 @@ class Coordinator:
         while state.stage < len(self.stages):
             stage, number = self.stages[state.stage], len(state.history) + 1
             work = stage.begin(state.findings) if state.work is None else state.work
-            request = Request(stage.ask(state.findings, work), protocol, number, self.seed)
-            replies = fleet.ask(request, stage.answer, stage.by_site)
+            request = Request(stage.ask(state.findings, work), protocol, number, self.seed, self.run)
+            replies = fleet.ask(request, stage.answer, stage.by_site, stage.weights(state.findings))
             outcome = stage.advance(state.findings, work, replies)
             record = RoundRecord(number, stage.name, replies.left_out, outcome.loss, outcome.validation_loss)
             next_stage = state.stage + (outcome.work is None)

@@ -28,12 +28,20 @@ class Fleet:
     grid: Grid
     sites: Mapping[int, str]  # by Flower's node id
 
-    def ask(self, request: Request, answer: type[Answer], by_site: bool) -> Replies[Answer]:
-        """Each reply is added as it comes, so memory does not grow with the number of sites."""
+    def ask(
+        self,
+        request: Request,
+        answer: type[Answer],
+        by_site: bool,
+        weights: Mapping[str, float] | None = None,
+    ) -> Replies[Answer]:
+        """Each reply is added as it comes, so memory does not grow with the number of sites.
+
+        With `weights`, only those sites are asked, and the total is weighted.
+        """
+        nodes = [node for node, site in self.sites.items() if weights is None or site in weights]
         content = request_to_record(request)
-        messages = [
-            Message(content, node, MessageType.TRAIN, group_id=str(request.round)) for node in self.sites
-        ]
+        messages = [Message(content, node, MessageType.TRAIN, group_id=str(request.round)) for node in nodes]
         total: Arrays = {}
         answers, left_out = {}, {}
         for reply in self.grid.send_and_receive(messages):
@@ -46,6 +54,7 @@ class Fleet:
                 left_out[site] = NOT_FINITE
                 continue
             for name, array in arrays.items():
+                array = array if weights is None else weights[site] * array
                 total[name] = total[name] + array if name in total else array
             if by_site:
                 answers[site] = unpack(answer, arrays)

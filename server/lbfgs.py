@@ -41,7 +41,7 @@ class Search:
         return replace(self, loss=np.full_like(self.loss, np.inf))
 
     def step(self, loss: np.ndarray, gradient: np.ndarray, diagonal: np.ndarray) -> Self:
-        """Take in the loss and gradient at `trial`. `diagonal` is a rough inverse of the Hessian's diagonal."""
+        """Take in the loss and gradient at `trial`. `diagonal` roughly inverts the Hessian's diagonal."""
         move, turn = self.trial - self.best, gradient - self.gradient
         curvature = _dot(move, turn)
         usable = (curvature > LEAST_CURVATURE) & np.isfinite(self.loss)[:, None]

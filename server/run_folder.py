@@ -1,6 +1,7 @@
 """The folder of one run: what it was started with, its checkpoint, and its results."""
 
 import time
+import uuid
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,13 +18,14 @@ FORMAT = 1
 RECORD = "run.json"
 STUDY = "study.yaml"
 CHECKPOINT = "checkpoint.safetensors"
-# Rounds are repeatable, so quick ones need not each be saved: a resumed run does them again.
+# Without privacy, rounds are repeatable, so quick ones need not each be saved.
 SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
 @dataclass
 class RunFolder:
     path: Path
+    name: str  # of the run, in the sites' ledgers
     seed: int | None
     _saved_at: float = 0.0
 
@@ -33,8 +35,8 @@ class RunFolder:
             return load_checkpoint(self.path / CHECKPOINT, coordinator.stages)
         return coordinator.first_state()
 
-    def checkpoint(self, state: ServerState) -> None:
-        if state.work is None or time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+    def checkpoint(self, state: ServerState, always: bool) -> None:
+        if always or state.work is None or time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
             save_checkpoint(self.path / CHECKPOINT, state)
             self._saved_at = time.monotonic()
 
@@ -47,7 +49,7 @@ def earlier_study(path: Path) -> Study | None:
 
 
 def open_run(path: Path, study: Study, seed: int | None, data: str, resume: bool) -> RunFolder:
-    """Make a new run folder or, to resume, check that the study, seed and `data` fingerprint are unchanged."""
+    """Make a new run folder or, to resume, check that the study, seed and `data` hash are unchanged."""
     if earlier := earlier_study(path):
         if not resume:
             raise UserError(
@@ -63,13 +65,13 @@ def open_run(path: Path, study: Study, seed: int | None, data: str, resume: bool
                 f"Cannot resume {path}, since this changed after it began: {listing(changed)}. "
                 "Undo that, or start a new run with another --out."
             )
-        seed = record["seed"]
     elif is_occupied(path):
         raise UserError(f"{path} exists, and is not a run. Give a new or empty folder as --out.")
     else:
         versions = {package: version(package) for package in ("fedquilt", "flwr", "torch", "numpy")}
         record = {
             "format": FORMAT,
+            "run": uuid.uuid4().hex,
             "seed": seed,
             "data": data,
             "versions": versions,
@@ -77,7 +79,7 @@ def open_run(path: Path, study: Study, seed: int | None, data: str, resume: bool
         }
         write_json(path / RECORD, record)
     write_whole(path / STUDY, dump_study(study))
-    return RunFolder(path, seed)
+    return RunFolder(path, record["run"], record["seed"])
 
 
 def _differences(before: Any, after: Any, key: str = "") -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fedquilt.shared_models.fit import Fit
-from fedquilt.shared_models.payloads import Census, Scores
+from fedquilt.shared_models.payloads import Census, Scores, Terms
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Findings:
     """What the stages so far have established."""
 
     fit: Fit
+    terms: dict[str, Terms] = field(default_factory=dict)  # by site
+    patients: dict[str, float] = field(default_factory=dict)  # by site, in training: declared or noised
     census: dict[str, Census] = field(default_factory=dict)  # by site
     scores: dict[str, Scores] = field(default_factory=dict)  # by site
     final_direct: np.ndarray | None = None  # the direct path, fitted on the validation subjects too

@@ -22,3 +22,7 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     names = list(known)
     close = difflib.get_close_matches(wrong, names, n=1)
     return f"Did you mean '{close[0]}'?" if close else f"Use one of: {listing(names)}."
+
+
+class Refusal(UserError):
+    """A site's refusal of a request. It goes to the coordinator, so it must depend on no patient's data."""

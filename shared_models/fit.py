@@ -15,3 +15,4 @@ class Fit:
     prior: np.ndarray  # [classes]: the logits of a subject with no modality
     baseline: np.ndarray  # [classes]: the mean logits in training
     centres: np.ndarray  # [modalities, classes]: the mean evidence of a measured modality in training
+    together: np.ndarray  # [modalities, modalities]: whether training could see the two in one subject

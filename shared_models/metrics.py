@@ -5,6 +5,7 @@ import numpy as np
 from fedquilt.shared_models.payloads import Scores
 
 BINS = 4096
+NOISED_BINS = 16
 # Log-odds are binned evenly in asinh, which is finest near even odds and reaches as far as a float does.
 REACH = float(np.arcsinh(40.0))
 
@@ -16,17 +17,21 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(-1, keepdims=True)
 
 
-def tally(probabilities: np.ndarray, labels: np.ndarray, bins: int = BINS) -> Scores:
-    """Sum up [subjects, classes] predictions."""
+def tally(
+    probabilities: np.ndarray, labels: np.ndarray, bins: int = BINS, weights: np.ndarray | None = None
+) -> Scores:
+    """Sum up [subjects, classes] predictions. A subject adds its weight to one cell, and to one bin per class."""
     classes = probabilities.shape[1]
     with np.errstate(divide="ignore"):
         log_odds = np.log(probabilities) - np.log1p(-probabilities)
     position = ((np.arcsinh(log_odds) / REACH + 1) * bins / 2).clip(0, bins - 1).astype(int)
     own = labels[:, None] == np.arange(classes)
     cells = (np.arange(classes) * 2 + own) * bins + position
-    histograms = np.bincount(cells.ravel(), minlength=classes * 2 * bins).reshape(classes, 2, bins)
-    confusion = np.bincount(labels * classes + probabilities.argmax(1), minlength=classes**2)
-    return Scores(confusion.reshape(classes, classes), histograms)
+    histograms = np.bincount(
+        cells.ravel(), None if weights is None else weights.repeat(classes), classes * 2 * bins
+    )
+    confusion = np.bincount(labels * classes + probabilities.argmax(1), weights, classes**2)
+    return Scores(confusion.reshape(classes, classes), histograms.reshape(classes, 2, bins))
 
 
 def metrics(scores: Scores) -> Metrics:

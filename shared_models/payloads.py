@@ -25,7 +25,21 @@ class Request:
     question: Question
     protocol: str  # as JSON. It comes with every request, so a site needs no memory of earlier ones
     round: int
-    seed: int
+    seed: int  # of batches and dropout in a study without privacy. Nothing private depends on it
+    run: str  # names the run in the site's ledger
+
+
+@dataclass(frozen=True)
+class AskTerms(Question):
+    """Whether the site would take part. It reserves nothing, and the answer depends on no patient."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    modalities: np.ndarray  # bool [modalities]: those that the site declares
+    other_epsilon: float  # reserved by the site's other runs
+    other_delta: float
+    unbounded: bool  # whether one of them had no privacy
 
 
 @dataclass(frozen=True)
@@ -132,6 +146,44 @@ class EvidenceSums:
 
     sums: np.ndarray  # [modalities + 1, classes]
     subjects: np.ndarray  # [modalities + 1]
+
+
+# A private study asks the questions below, and `AskTerms` and `AskScores`. Its sums count patients.
+
+
+@dataclass(frozen=True)
+class AskClassCounts(Question):
+    pass
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    classes: np.ndarray  # [classes], in training
+
+
+@dataclass(frozen=True)
+class AskColumnCounts(Question):
+    edges: Arrays  # by modality, [numbers without a range, edges]
+
+
+@dataclass(frozen=True)
+class ColumnCounts:
+    """Each patient adds weights whose squares sum to at most one."""
+
+    numbers: Arrays  # by modality, [numbers without a range, edges + 2]: the last bin is for a missing cell
+    categories: Arrays  # by modality: each category's codes, then one for a missing cell
+
+
+@dataclass(frozen=True)
+class AskGradient(Question):
+    scalings: dict[str, Scaling]
+    weights: np.ndarray
+    blend: np.ndarray
+
+
+@dataclass(frozen=True)
+class Gradient:
+    sums: Arrays  # by component, of each sampled patient's clipped gradient
 
 
 QUESTIONS: dict[str, type[Question]] = {kind.__name__: kind for kind in Question.__subclasses__()}

@@ -27,6 +27,7 @@ def request_to_record(request: Request) -> RecordDict:
             "protocol": request.protocol,
             "round": request.round,
             "seed": request.seed,
+            "run": request.run,
         }
     )
     return content
@@ -35,4 +36,5 @@ def request_to_record(request: Request) -> RecordDict:
 def request_from_record(content: RecordDict) -> Request:
     config = content.config_records["request"]
     question = unpack(QUESTIONS[str(config["question"])], arrays_from_record(content))
-    return Request(question, str(config["protocol"]), int(str(config["round"])), int(str(config["seed"])))
+    protocol, number, seed, run = (str(config[key]) for key in ("protocol", "round", "seed", "run"))
+    return Request(question, protocol, int(number), int(seed), run)

@@ -11,6 +11,7 @@ import safetensors.numpy
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.packing import pack, unpack
+from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.storage import read_json, write_json, write_whole
 from fedquilt.shared_models.study import Study, parse_study, resolved
 
@@ -23,6 +24,7 @@ WEIGHTS = "weights.safetensors"
 class Model:
     study: Study
     fit: Fit
+    privacy: statement.Statement | None = None
 
     def save(self, folder: Path) -> None:
         fitted = pack(replace(self.fit, weights=np.empty(0)))
@@ -33,8 +35,10 @@ class Model:
             "format": FORMAT,
             "fedquilt": version("fedquilt"),
             "study": study,
+            "privacy": self.privacy,
             "fitted": {name: array.tolist() for name, array in sorted(fitted.items())},
         }
+        write_whole(folder / statement.FILE, statement.in_words(self.study.name, self.privacy))
         write_json(folder / DESCRIPTION, description)
 
     @classmethod
@@ -49,6 +53,8 @@ class Model:
         try:
             arrays = {name: np.array(values, dtype=float) for name, values in description["fitted"].items()}
             fit = unpack(Fit, arrays | safetensors.numpy.load_file(folder / WEIGHTS))
-            return cls(parse_study(description["study"], str(folder / DESCRIPTION)), fit)
+            return cls(
+                parse_study(description["study"], str(folder / DESCRIPTION)), fit, description["privacy"]
+            )
         except (KeyError, ValueError, OSError, safetensors.SafetensorError) as error:
             raise UserError(f"The model in {folder} is damaged ({error}). Restore it from a copy.") from error

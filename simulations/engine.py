@@ -1,14 +1,35 @@
 """Running the coordinator's app and the sites' apps together."""
 
-from collections.abc import Callable
+import hashlib
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from fedquilt.client.app import client_app
+from fedquilt.client.privacy.door import Door
+from fedquilt.client.privacy.ledger import Ledger
 from fedquilt.client.site import Site, network_builder
 from fedquilt.server.app import server_app
 from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.state import ServerState
+from fedquilt.simulations.budgets import capped
 from fedquilt.simulations.grid import FIRST_SITE_NODE, LocalGrid
 from fedquilt.simulations.partition import Consortium
+
+
+def open_doors(
+    consortium: Consortium, folder: Path, begun: bool = False, seed: int | None = None
+) -> dict[str, Door]:
+    """Each site's door, with its ledger in `folder`. Once a run has `begun`, a missing ledger is an error."""
+    doors = {}
+    for site in consortium.cohorts:
+        plain = re.sub(r"[^a-z0-9_-]+", "-", site.lower())[:40]
+        suffix = "" if plain == site else "-" + hashlib.sha256(site.encode()).hexdigest()[:8]
+        path = folder / f"{plain}{suffix}.sqlite"
+        ledger = Ledger(path) if begun or path.exists() else Ledger.create(path)
+        doors[site] = Door(ledger, None if seed is None else f"{seed} {site}")
+    return doors
 
 
 def federate(
@@ -16,8 +37,12 @@ def federate(
     consortium: Consortium,
     start: ServerState | None = None,
     on_round: Callable[[ServerState], None] | None = None,
+    doors: Mapping[str, Door] | None = None,
 ) -> ServerState:
-    """Take a run to its end on the in-process grid."""
+    """Take a run to its end on the in-process grid. Without `doors`, the ledgers last only as long as the run."""
+    if doors is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            return federate(coordinator, consortium, start, on_round, open_doors(consortium, Path(scratch)))
     state = start or coordinator.first_state()
 
     def keep(latest: ServerState) -> None:
@@ -29,7 +54,12 @@ def federate(
     builder = network_builder()
     names = dict(enumerate(consortium.cohorts, FIRST_SITE_NODE))
     sites = {
-        node: Site(consortium.policies[name], consortium.cohorts[name], builder)
+        node: Site(
+            capped(consortium.policies[name], coordinator.study),
+            consortium.cohorts[name],
+            builder,
+            doors[name],
+        )
         for node, name in names.items()
     }
     grid = LocalGrid({node: client_app(site) for node, site in sites.items()})

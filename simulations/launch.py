@@ -11,6 +11,7 @@ from fedquilt.reports.progress import Progress
 from fedquilt.server.run_folder import earlier_study, open_run
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Study, load_study, vary
+from fedquilt.simulations.budgets import check_budgets, idle_settings
 from fedquilt.simulations.partition import load_sites
 from fedquilt.simulations.run import Run, run_simulation
 from fedquilt.simulations.synthetic import write_demo
@@ -37,7 +38,8 @@ def launch(
             template = load_study(write_demo(Path(scratch)))
             study = vary(vary(earlier, {"data": scratch}) if earlier else template, settings)
         consortium = load_sites(study)
-    progress.note(*consortium.notes)
+    progress.note(*consortium.notes, *idle_settings(study))
+    check_budgets(study, consortium.policies.values())
     out = out or _default_folder(study, resume)
     if demo:
         study = vary(study, {"data": str((out / DEMO_DATA).resolve())})

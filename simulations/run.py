@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedquilt.client.data.cohort import SPLITS, TEST
+from fedquilt.client.data.cohort import SPLITS, TEST, TRAIN
 from fedquilt.client.data.writing import write_table
 from fedquilt.client.prediction import Predictor
 from fedquilt.reports.progress import Progress
 from fedquilt.server.coordinator import Coordinator
-from fedquilt.server.results import history_table, summarise
+from fedquilt.server.results import history_table, scored, summarise
 from fedquilt.server.run_folder import RunFolder
 from fedquilt.server.state import ServerState
-from fedquilt.shared_models.metrics import softmax
+from fedquilt.shared_models.metrics import softmax, tally
+from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.saved_model import Model
-from fedquilt.shared_models.storage import write_json
+from fedquilt.shared_models.storage import write_json, write_whole
 from fedquilt.shared_models.study import Study
-from fedquilt.simulations.engine import federate
+from fedquilt.simulations.engine import federate, open_doors
 from fedquilt.simulations.partition import Consortium
 
 
@@ -33,10 +34,10 @@ class Run:
 
 
 def run_simulation(study: Study, consortium: Consortium, folder: RunFolder, progress: Progress) -> Run:
-    coordinator = Coordinator(study, folder.seed or 0)
+    coordinator = Coordinator(study, folder.seed or 0, folder.name)
 
     def on_round(state: ServerState) -> None:
-        folder.checkpoint(state)
+        folder.checkpoint(state, always=study.privacy is not None)
         record = state.history[-1]
         for site, reason in record.left_out.items():
             progress.note(f"Round {record.round}: {site} is left out, since {reason}.")
@@ -46,16 +47,44 @@ def run_simulation(study: Study, consortium: Consortium, folder: RunFolder, prog
         if stage.most_rounds > 1:
             progress.update(stage.name, done, done if state.work is None else stage.most_rounds, loss)
 
-    state = federate(coordinator, consortium, folder.start(coordinator), on_round)
-    model = Model(study, state.findings.fit)
+    start = folder.start(coordinator)
+    doors = open_doors(consortium, folder.path / "ledgers", bool(start.history), folder.seed)
+    state = federate(coordinator, consortium, start, on_round, doors)
+    privacy = statement.make_statement(study, state.findings.terms, seeded=folder.seed is not None)
+    model = Model(study, state.findings.fit, privacy)
+    metrics, subjects = summarise(study, state, privacy), subject_table(model, consortium)
     run = Run(
-        folder.path, model, summarise(study, state), history_table(state), subject_table(model, consortium)
+        folder.path,
+        model,
+        _with_exact(metrics, subjects, study) if privacy else metrics,
+        history_table(state),
+        subjects,
     )
     model.save(folder.path / "model")
+    write_whole(folder.path / statement.FILE, statement.in_words(study.name, privacy))
     write_table(run.history, folder.path / "history.csv")
     write_table(run.subjects, folder.path / "subjects.csv")
     write_json(folder.path / "metrics.json", run.metrics)
     return run
+
+
+def _with_exact(released: dict[str, Any], subjects: pd.DataFrame, study: Study) -> dict[str, Any]:
+    """A simulation holds all the data, so it reports exact figures, and keeps the noised ones beside them."""
+    scores, training = {}, {}
+    for site, rows in subjects.groupby("site"):
+        tested = rows[rows["split"] == SPLITS[TEST]]
+        labels = pd.Index(study.classes).get_indexer(pd.Index(tested["label"]))
+        scores[str(site)] = tally(tested.iloc[:, -len(study.classes) :].to_numpy(), labels)
+        training[site] = {"training_subjects": int((rows["split"] == SPLITS[TRAIN]).sum())}
+    exact = scored(scores)
+    return released | {
+        "test": exact["test"],
+        "sites": {
+            site: row | exact["sites"][site] | training[site] for site, row in released["sites"].items()
+        },
+        "outside_the_guarantee": ["test", "sites"],
+        "released": {"test": released["test"], "sites": released["sites"]},
+    }
 
 
 def test_probabilities(model: Model, consortium: Consortium) -> np.ndarray:

@@ -20,13 +20,16 @@ def hashed(patients: np.ndarray, purpose: str) -> np.ndarray:
 
 
 def with_splits(roster: Roster, protocol: Protocol, site: str) -> Roster:
-    """Give each of a site's subjects its split. What `subjects.csv` says is kept, unless the site only tests."""
+    """Give a site's subjects their splits. What `subjects.csv` says is kept, unless the site only tests.
+
+    A private study has no early stopping, so it draws no validation subjects.
+    """
     if protocol.terms(site).role == "test":
         return replace(roster, splits=np.full(len(roster), TEST))
     bucket = (hashed(roster.patients, "test") * protocol.split.folds).astype(int)
     drawn = np.where(bucket == protocol.split.fold, TEST, TRAIN)
     splits = np.where(roster.splits == UNASSIGNED, drawn, roster.splits)
-    if not (splits == VALIDATION).any():
+    if protocol.privacy is None and not (splits == VALIDATION).any():
         chosen = hashed(roster.patients, "validation") < VALIDATION_SHARE
         splits = np.where((splits == TRAIN) & chosen, VALIDATION, splits)
     return replace(roster, splits=splits)

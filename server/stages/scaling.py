@@ -32,7 +32,8 @@ class CensusStage(OneRound[Census]):
     def conclude(self, findings: Findings, replies: Replies[Census]) -> Findings:
         if np.count_nonzero(replies.total.classes) < 2:
             raise UserError("The training subjects that have a modality hold fewer than two classes.")
-        return replace(findings, census=replies.by_site).with_fit(prior=np.log(replies.total.classes + 0.5))
+        prior, together = np.log(replies.total.classes + 0.5), replies.total.together > 0
+        return replace(findings, census=replies.by_site).with_fit(prior=prior, together=together)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Zoom:
 
 
 class Quartiles(Stage[Zoom, Histograms]):
-    """Finds each number's size among the powers of four, then zooms in on the span of its quartiles.
+    """Finds each number's size among the powers of four, then zooms in on its quartiles.
 
     Bins never get much finer than a sixtieth of that span, unless most subjects share one value.
     """
@@ -63,9 +64,9 @@ class Quartiles(Stage[Zoom, Histograms]):
         return AskHistograms(work.edges)
 
     def advance(self, findings: Findings, work: Zoom, replies: Replies[Histograms]) -> Outcome[Zoom]:
-        holders = sum(census.together.diagonal() for census in findings.census.values())
+        holders = findings.fit.together.diagonal()
         held = [
-            name for name, count in zip(self.protocol.modalities, np.asarray(holders), strict=True) if count
+            name for name, count in zip(self.protocol.modalities, holders, strict=True) if count
         ]
         edges, scalings = dict(work.edges), {}
         for name in held:
@@ -74,7 +75,7 @@ class Quartiles(Stage[Zoom, Histograms]):
                 quantile(work.edges[name], counts, share) for share in (0.25, 0.5, 0.75)
             )
             edges[name] = np.linspace(low, high, ZOOM_EDGES, axis=1)
-            # Where half of the subjects share one value the quartiles say nothing, and the mean distance does.
+            # Where half of the subjects share a value the quartiles say nothing, and the distance does.
             distance = replies.total.distances[name] / counts.sum(1).clip(min=1)
             tied = (third - first) * ZOOM_EDGES < 2 * np.ptp(work.edges[name], axis=1)
             spread = np.where(tied, SPREAD_PER_DISTANCE * distance, SPREAD_PER_IQR * (third - first))

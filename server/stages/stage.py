@@ -1,6 +1,7 @@
 """What every stage provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -36,6 +37,10 @@ class Stage(ABC, Generic[Work, Answer]):
     @property
     @abstractmethod
     def most_rounds(self) -> int: ...
+
+    def weights(self, findings: Findings) -> Mapping[str, float] | None:
+        """Which sites to ask, and how much each counts in the total. None is all of them, alike."""
+        return None
 
     @abstractmethod
     def begin(self, findings: Findings) -> Work: ...

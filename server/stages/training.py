@@ -66,13 +66,14 @@ class TrainingStage(Stage[Descent, Update]):
         loss = total.loss / total.subjects if total.subjects else None
         validated = total.validation_subjects
         validation_loss = total.validation_loss / validated if validated else None
+        # Losses over different subjects cannot be compared. A site that stays away sets a new standard.
+        out_of_patience = work.done - work.best_round >= settings.patience
+        comparable = validated == work.validated
         if validation_loss is None or not settings.patience:
-            work = replace(work, best=work.averaged, best_round=work.done)
-        elif work.done and (validation_loss < work.best_loss or validated != work.validated):
-            # Losses over different subjects cannot be compared, so a change in who answers starts afresh.
-            work = replace(
-                work, best=work.averaged, best_loss=validation_loss, best_round=work.done, validated=validated
-            )
+            if not work.validated:
+                work = replace(work, best=work.averaged, best_round=work.done)
+        elif work.done and (validation_loss < work.best_loss if comparable else out_of_patience or validated > work.validated):
+            work = replace(work, best=work.averaged, best_loss=validation_loss, best_round=work.done, validated=validated)
         if work.done == settings.rounds or work.done - work.best_round >= max(settings.patience, 1):
             return Outcome(findings.with_fit(weights=work.best), None, loss, validation_loss)
 

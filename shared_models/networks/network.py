@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.networks.cerd.core import Cerd
 from fedquilt.shared_models.networks.components import Components
@@ -37,6 +38,10 @@ class Network(nn.Module):
         self.to(device, dtype)
         self.layers = [module for module in self.modules() if isinstance(module, Layer)]
         self.components = Components.of(self.layers)
+        if self.components.size != sum(parameter.numel() for parameter in self.parameters()):
+            raise UserError(
+                "The network holds parameters outside `layers`, where they cannot be federated or clipped."
+            )
         direct_blocks = self.direct.blocks if self.direct else {}
         self.core_components = tuple(name for name in self.components.slices if name not in direct_blocks)
         self.flat = torch.zeros(self.components.size, device=device, dtype=dtype)

@@ -11,7 +11,14 @@ from fedquilt.shared_models.study.files import (
     resolved,
     vary,
 )
-from fedquilt.shared_models.study.options import Federation, ModelSettings, SiteTerms, Split, Training
+from fedquilt.shared_models.study.options import (
+    Federation,
+    ModelSettings,
+    Privacy,
+    SiteTerms,
+    Split,
+    Training,
+)
 from fedquilt.shared_models.study.simulation import Drop, Simulation
 
 __all__ = [
@@ -20,6 +27,7 @@ __all__ = [
     "Federation",
     "Modality",
     "ModelSettings",
+    "Privacy",
     "Protocol",
     "Simulation",
     "SiteTerms",

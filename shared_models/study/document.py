@@ -8,7 +8,14 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from fedquilt.shared_models.errors import suggest
 from fedquilt.shared_models.study.columns import Modality, fold, require_distinct
-from fedquilt.shared_models.study.options import Federation, ModelSettings, SiteTerms, Split, Training
+from fedquilt.shared_models.study.options import (
+    Federation,
+    ModelSettings,
+    Privacy,
+    SiteTerms,
+    Split,
+    Training,
+)
 from fedquilt.shared_models.study.presets import with_defaults
 from fedquilt.shared_models.study.section import Name, Section
 from fedquilt.shared_models.study.simulation import Simulation
@@ -34,6 +41,7 @@ class Protocol(Section):
     model: ModelSettings
     training: Training
     federation: Federation
+    privacy: Privacy | None = None
     split: Split = Field(default_factory=Split)
     sites: dict[Name, SiteTerms] = Field(default_factory=dict)
 
@@ -44,6 +52,8 @@ class Protocol(Section):
             return given
         if str(given.get("format")).isdecimal() and int(given["format"]) > FORMAT:
             raise ValueError(f"format: this release reads studies up to format {FORMAT}. Upgrade FedQuilt")
+        if given.get("privacy", True) is None:
+            raise ValueError("privacy: it is empty. Write 'privacy: {epsilon: 3}', or remove the line")
         return with_defaults(given)
 
     @field_validator("classes", "modalities")
@@ -59,6 +69,18 @@ class Protocol(Section):
                 raise ValueError(f"modalities: evidence uses the name '{name}'. Give this modality another")
         for site, terms in self.sites.items():
             _require_known(f"sites.{site}.modalities", terms.modalities, self.modalities)
+            if terms.epsilon is not None and self.privacy is None:
+                raise ValueError(
+                    f"sites.{site}.epsilon: the study is not private. Add 'privacy: {{epsilon: 3}}'"
+                )
+            if terms.patients and self.privacy and self.privacy.delta * terms.patients >= 1:
+                raise ValueError(
+                    f"privacy.delta: make it well under 1 / {terms.patients}, the size of {site}"
+                )
+        if self.privacy and self.model.stand_in:
+            raise ValueError(
+                "model.stand_in needs a direct path fitted first, which is not private. Remove it"
+            )
         return self
 
     def terms(self, site: str) -> SiteTerms:
@@ -81,7 +103,7 @@ class Study(Protocol):
     @property
     def typed(self) -> dict[str, Any]:
         """The keys as the user gave them, before presets filled in the rest."""
-        return self._typed or self.model_dump(mode="json")
+        return self._typed or self.model_dump(mode="json", exclude_none=True)
 
     @model_validator(mode="after")
     def _simulation_names(self) -> Self:

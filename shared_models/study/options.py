@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from fedquilt.shared_models.study.section import Name, Positive, Section
 
+MOST_EPSILON = 10_000
+
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]
 
@@ -24,6 +26,7 @@ class ModelSettings(Section):
     modality_dropout: Rate
     reconstruction: Literal["generate", "static", "none"]
     reconstruction_weight: Weight
+    stand_in: bool
     generator_layers: Annotated[int, Field(ge=1, le=8)]
     experts: Annotated[int, Field(ge=0, le=64)]
     top_k: Annotated[int, Field(ge=1)]
@@ -37,6 +40,8 @@ class ModelSettings(Section):
             raise ValueError(f"make top_k ({self.top_k}) no more than experts ({self.experts})")
         if self.name == "linear" and not self.direct:
             raise ValueError("the linear network is the direct path. Remove 'direct: false'")
+        if self.stand_in and not self.direct:
+            raise ValueError("'stand_in' stands in for the direct path. Remove it, or set 'direct: true'")
         return self
 
 
@@ -61,6 +66,14 @@ class Federation(Section):
     proximal: Weight = 0.0
 
 
+class Privacy(Section):
+    epsilon: Annotated[float, Field(gt=0, le=MOST_EPSILON)]
+    delta: Annotated[float, Field(ge=1e-12, le=1e-3)] = 1e-5
+    sample_rate: Annotated[float, Field(ge=1e-4, le=1)] = 0.5
+    clip: Annotated[float, Field(ge=1e-3, le=1e6)] | None = None  # None is set from the declared columns
+    pace: Positive = 1.0  # a factor on the coordinator's step sizes
+
+
 class Split(Section):
     """Which hash bucket of the patients is the test set, where `subjects.csv` does not say."""
 
@@ -79,3 +92,5 @@ class SiteTerms(Section):
 
     modalities: tuple[Name, ...] | None = None
     role: Literal["train", "test"] = "train"
+    epsilon: Annotated[float, Field(gt=0, le=MOST_EPSILON)] | None = None
+    patients: Annotated[int, Field(ge=1)] | None = None  # a public figure, in place of a noised count

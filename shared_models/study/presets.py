@@ -66,6 +66,11 @@ _TRAINING: dict[str, dict[str, Any]] = {
     },
 }
 
+# Under privacy the noise regularises, and every input adds to the norm that is clipped.
+_PRIVATE_MODEL: dict[str, dict[str, Any]] = {"auto": {"bins": 0, "dropout": 0.0}, "paper": {}}
+_BINS_FROM_EPSILON, _PRIVATE_BINS = 2.0, 8
+_PRIVATE_TRAINING = {"rounds": 40}
+
 # Momentum belongs in one place: at the coordinator, unless the sites' Adam already has it.
 _MOMENTUM = {"learning_rate": 1.0, "momentum": 0.8}
 _PLAIN_MEAN = {"learning_rate": 1.0, "momentum": 0.0}
@@ -76,12 +81,19 @@ def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
     """Fill in a study as it was typed. What is malformed passes through, for validation to name."""
     model = _filled(study.get("model"), {"name": "cerd", "preset": "auto"})
     preset = "paper" if _get(model, "preset") == "paper" else "auto"
-    training = _filled(study.get("training"), _TRAINING[preset])
-    step = _PLAIN_MEAN if _get(training, "optimiser") == "adam" else _MOMENTUM
+    private = study.get("privacy") is not None
+    sizes = (
+        _MODEL[preset] | _NETWORK.get(_get(model, "name"), {}) | (_PRIVATE_MODEL[preset] if private else {})
+    )
+    if private and preset == "auto" and _number(_get(study["privacy"], "epsilon")) >= _BINS_FROM_EPSILON:
+        sizes["bins"] = _PRIVATE_BINS
+    model = _filled(model, sizes)
+    training = _filled(study.get("training"), _TRAINING[preset] | (_PRIVATE_TRAINING if private else {}))
+    step = _PLAIN_MEAN if _get(training, "optimiser") == "adam" and not private else _MOMENTUM
     federation = study.get("federation")
     return {
         **study,
-        "model": _filled(model, _MODEL[preset] | _NETWORK.get(_get(model, "name"), {})),
+        "model": _filled(model, {"stand_in": False if private else _get(model, "direct")}),
         "training": training,
         "federation": _filled(federation, _ADAM if _get(federation, "optimiser") == "adam" else step),
     }
@@ -89,6 +101,13 @@ def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
 
 def _get(section: Any, key: str) -> str:
     return str(section.get(key)) if isinstance(section, dict) else ""
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return 0.0
 
 
 def _filled(section: Any, defaults: dict[str, Any]) -> Any:

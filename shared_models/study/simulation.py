@@ -29,6 +29,7 @@ class Simulation(Section):
     sites: Annotated[int, Field(ge=1, le=MOST_SITES)] = 4
     label_skew: Share = 0.0
     size_skew: Share = 0.0
+    epsilon_cap: Annotated[float, Field(gt=0)] | None = None
     withhold: dict[Name, tuple[Name, ...]] = Field(default_factory=dict)
     drop: Drops = Field(default_factory=dict)
     drop_at_test: Drops = Field(default_factory=dict)

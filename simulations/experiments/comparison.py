@@ -1,5 +1,6 @@
 """An experiment's predictions as tables of metrics."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,9 @@ def compare_trials(trials: Sequence[Trial], probabilities: Sequence[np.ndarray])
     table = grouped[FIGURES].mean()
     table.insert(1, "auc_sd", grouped["auc"].std())
     table.insert(2, "within_site_auc", sites.groupby(keys, sort=False)["auc"].mean())
+    if any(trial.study.privacy for trial in trials) and "epsilon" not in keys:
+        budgets = {(*t.varied.values(), t.method): t.study.privacy.epsilon for t in trials if t.study.privacy}
+        table["epsilon"] = [budgets.get(key if len(keys) > 1 else (key,), math.inf) for key in table.index]
     return Comparison(table.reset_index(), sites.astype({"subjects": int}).reset_index(), runs)
 
 

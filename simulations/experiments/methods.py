@@ -74,6 +74,7 @@ class Method:
     predict: Predict = federated
     settings: dict[str, Any] = field(default_factory=dict)  # changes to the study
     by_default: bool = True
+    private: bool = True  # False where nothing leaves a site, or all is pooled, so that no budget applies
 
 
 METHODS = {
@@ -82,8 +83,8 @@ METHODS = {
     "linear": Method("the direct path alone", settings={"model": {"name": "linear"}}),
     "network": Method("without the direct path", settings={"model.direct": False}, by_default=False),
     "mlp": Method("a plain network", settings={"model": {"name": "mlp"}}, by_default=False),
-    "local": Method("each site alone", alone),
-    "pooled": Method("the study on pooled data", pooled),
-    "logistic": Method("pooled logistic regression", _on_pool(baselines.logistic)),
-    "boosting": Method("pooled gradient boosting", _on_pool(baselines.boosting)),
+    "local": Method("each site alone", alone, private=False),
+    "pooled": Method("the study on pooled data", pooled, private=False),
+    "logistic": Method("pooled logistic regression", _on_pool(baselines.logistic), private=False),
+    "boosting": Method("pooled gradient boosting", _on_pool(baselines.boosting), private=False),
 }

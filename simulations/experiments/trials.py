@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from fedquilt.reports.progress import Progress
 from fedquilt.shared_models.errors import UserError, suggest
 from fedquilt.shared_models.storage import is_occupied, read_json, write_json, write_whole
 from fedquilt.shared_models.study import Study, resolved, vary
+from fedquilt.simulations.budgets import budget_settings, check_budgets, idle_settings
 from fedquilt.simulations.experiments.methods import METHODS
 from fedquilt.simulations.partition import load_sites
 
@@ -52,6 +54,7 @@ class Design:
     varied: Mapping[str, Sequence[Any]]
     folds: int | None = None  # None takes the study's
     seeds: int | None = None  # None is one, or five where the cohort has its own split
+    epsilons: Sequence[float] = ()  # budgets to cross with the rest; infinity is no privacy
 
     def __post_init__(self) -> None:
         for method in self.methods:
@@ -72,14 +75,19 @@ def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
     sources: dict[str, tuple[Tested, str, bool]] = {}
 
     def source(study: Study) -> tuple[Tested, str, bool]:
-        key = study.model_dump_json(include={"data", "classes", "modalities", "split", "sites", "simulation"})
+        key = study.model_dump_json(exclude={"model", "federation"})
         if key not in sources:
             sources[key] = _read(study, progress)
         return sources[key]
 
-    for values in itertools.product(*design.varied.values()):
+    for epsilon, *values in itertools.product(design.epsilons or [None], *design.varied.values()):
         settings = dict(zip(design.varied, values, strict=True))
         variant, shown = vary(study, settings), {key: _as_text(value) for key, value in settings.items()}
+        if epsilon is not None:
+            variant, shown = (
+                vary(variant, budget_settings(variant, epsilon)),
+                shown | {"epsilon": f"{epsilon:g}"},
+            )
         own_split = source(variant)[2]
         folds = 1 if own_split else design.folds or variant.split.folds
         seeds = design.seeds or (SEEDS_FOR_OWN_SPLIT if own_split else 1)
@@ -87,7 +95,8 @@ def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
             raise UserError(f"That is more than {MOST_TRIALS:,} runs. Use fewer folds, seeds or values.")
         for fold, method in itertools.product(range(folds), dict.fromkeys(design.methods)):
             split = {"split": {"folds": folds, "fold": fold}} if folds > 1 else {}
-            final = vary(variant, split | METHODS[method].settings)
+            budget = {} if METHODS[method].private else budget_settings(variant, math.inf)
+            final = vary(variant, split | METHODS[method].settings | budget)
             tested, fingerprint, _ = source(final)
             for seed in range(seeds):
                 identity = json.dumps([resolved(final) | {"data": fingerprint}, method, seed])
@@ -128,7 +137,8 @@ def _run(study: Study, method: str, seed: int, file: Path) -> None:
 
 def _read(study: Study, progress: Progress) -> tuple[Tested, str, bool]:
     consortium = load_sites(study)
-    progress.note(*consortium.notes)
+    progress.note(*consortium.notes, *idle_settings(study))
+    check_budgets(study, consortium.policies.values())
     if consortium.own_split:
         progress.note("subjects.csv marks the test subjects, so that one split is used, with several seeds.")
     rosters = [cohort.roster.take(cohort.roster.splits == TEST) for cohort in consortium.cohorts.values()]

@@ -30,7 +30,7 @@ class Generators(nn.Module):
     """Eqs. 1-4: a generator per modality, whose queries attend to the subject's other visible modalities.
 
     Eq. 3 asks for complete subjects, and a federation may have none. So each measured modality is a target,
-    for whichever others the subject has. A `sparse` network samples one target per subject, which is unbiased.
+    for whichever others the subject has. A `sparse` network samples one target each, which is unbiased.
 
     Beside a direct path, a generator also predicts what that path would have made of the modality.
     """
@@ -48,7 +48,7 @@ class Generators(nn.Module):
             FeedForward(names, width, settings.feed_forward * width) for _ in layers
         )
         self.gate = Linear(names, width, width)
-        self.stand_in = Linear(names, width, classes, gain=0.0) if settings.direct else None
+        self.stand_in = Linear(names, width, classes, gain=0.0) if settings.stand_in else None
 
     def forward(self, tokens: Tensor, positions: Tensor, batch: Batch, visible: Tensor, rows: Rows) -> Fill:
         has_context = visible.sum(1, keepdim=True) > visible

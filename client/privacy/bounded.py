@@ -1,0 +1,135 @@
+"""A private study's answers, before noise: sums that one patient can move by no more than a stated norm.
+
+No patient's part may depend on another's, and no key or shape on any patient.
+"""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fedquilt.client.answers.evaluation import outputs
+from fedquilt.client.compute import subjects_at_once
+from fedquilt.client.data.cohort import TEST, TRAIN
+from fedquilt.client.privacy.clipping import add_clipped
+from fedquilt.client.privacy.randomness import Secure
+from fedquilt.client.workspace import Workspace
+from fedquilt.shared_models import payloads
+from fedquilt.shared_models.metrics import NOISED_BINS, softmax, tally
+from fedquilt.shared_models.networks.rows import Call, Rows
+from fedquilt.shared_models.privacy.plan import clip_norm, counted_columns
+from fedquilt.shared_models.study import Modality
+
+MOST_ROWS_PER_STEP = 16  # of one patient, drawn afresh each step
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Bounded:
+    answer: object
+    sensitivity: float  # the L2 norm, over all of the answer's arrays together
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The rate that the accountant was told, and the release's own generator."""
+
+    rate: float
+    secure: Secure
+
+    def patients(self, count: int) -> np.ndarray:
+        """A Poisson sample: each patient is in it by a coin of their own."""
+        return self.secure.uniform(count) < self.rate
+
+
+def class_counts(site: Workspace, question: payloads.AskClassCounts, sampling: Sampling) -> Bounded:
+    labels = site.subjects(TRAIN).roster.labels
+    counts = np.bincount(labels, _row_shares(site.patients(TRAIN)), len(site.protocol.classes))
+    return Bounded(payloads.ClassCounts(counts), 1.0)
+
+
+def column_counts(site: Workspace, question: payloads.AskColumnCounts, sampling: Sampling) -> Bounded:
+    """A row adds to one bin of each column that it has, scaled to unit norm. A patient is its rows' mean."""
+    training, modalities = site.subjects(TRAIN), site.protocol.modalities
+    counted = {name: counted_columns(modalities[name]) for name in site.modalities}
+    present = training.present[:, [list(modalities).index(name) for name in counted]]
+    # A column of a narrow modality tends to matter more than one of a wide one, so it is counted more exactly.
+    sizes = np.array([len(columns) for columns in counted.values()])
+    weights = present * sizes.clip(min=1) ** -0.25
+    norms = np.sqrt(weights**2 @ sizes).clip(min=1e-12)
+    weights *= (_row_shares(site.patients(TRAIN)) / norms)[:, None]
+    numbers, categories = {}, {}
+    for name, own in zip(counted, weights.T, strict=True):
+        numbers[name], categories[name] = _count(
+            modalities[name], training.values[name], question.edges[name], own
+        )
+    return Bounded(payloads.ColumnCounts(numbers, categories), 1.0)
+
+
+def _count(
+    modality: Modality, table: np.ndarray, edges: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    numbers, categories, cuts = [], [np.zeros(0)], iter(edges)
+    for column in counted_columns(modality):
+        cells, levels = table[:, column], modality.levels[column]
+        if levels:
+            categories.append(
+                np.bincount(np.where(np.isnan(cells), levels, cells).astype(int), weights, levels + 1)
+            )
+        else:
+            bins = np.where(np.isnan(cells), edges.shape[1] + 1, (cells[:, None] >= next(cuts)).sum(1))
+            numbers.append(np.bincount(bins, weights, edges.shape[1] + 2))
+    return np.reshape(numbers, (-1, edges.shape[1] + 2)), np.concatenate(categories)
+
+
+def gradient(site: Workspace, question: payloads.AskGradient, sampling: Sampling) -> Bounded:
+    """DP-SGD's sum (Abadi et al., 2016). An empty sample gives zeros, and is released like any other."""
+    network, clip = site.network, clip_norm(site.protocol)
+    training, patients = site.batch(TRAIN, question.scalings), site.patients(TRAIN)
+    network.load(question.weights)
+    network.gradient.zero_()
+    draws, components, unsound = sampling.secure.draws(), frozenset(site.trainable), 0
+    for subjects in _sample(patients, sampling, subjects_at_once(site.protocol)):
+        batch = training.take(torch.from_numpy(subjects).to(network.flat.device))
+        owners = torch.from_numpy(pd.factorize(patients[subjects])[0]).to(network.flat.device)
+        calls: list[Call] = []
+        losses = network(batch, Rows.of(batch.present, draws, calls), question.blend.tolist()).loss(
+            batch.labels
+        )
+        unsound += int((~add_clipped(losses, calls, owners, clip, components).isfinite()).sum())
+    if unsound:
+        _log.warning("%d patients' gradients were not finite, and added zero.", unsound)
+    sums = network.components.split(network.gradient.numpy(force=True), site.trainable)
+    return Bounded(payloads.Gradient(sums), clip)
+
+
+def _sample(patients: np.ndarray, sampling: Sampling, at_once: int) -> Iterator[np.ndarray]:
+    """The subjects of a Poisson sample of the patients, in chunks that each hold whole patients."""
+    sizes = np.bincount(patients)
+    subjects = np.flatnonzero(sampling.patients(len(sizes))[patients])
+    # Patients with as many rows go together, so that joining their rows pads little.
+    owners = patients[subjects]
+    subjects = subjects[np.lexsort((sampling.secure.uniform(len(subjects)), owners, sizes[owners]))]
+    rank = pd.Series(subjects).groupby(patients[subjects]).cumcount().to_numpy()
+    subjects, rank = subjects[rank < MOST_ROWS_PER_STEP], rank[rank < MOST_ROWS_PER_STEP]
+    chunk = (np.arange(len(subjects)) - rank) // at_once
+    return iter(np.split(subjects, np.flatnonzero(np.diff(chunk)) + 1) if len(subjects) else ())
+
+
+def scores(site: Workspace, question: payloads.AskScores, sampling: Sampling) -> Bounded:
+    with np.errstate(all="ignore"):
+        batch, logits, _ = outputs(site, question.fit, TEST)
+        sound = np.isfinite(logits).all(1)
+        probabilities = softmax(np.where(sound[:, None], logits, 0))
+    weights = _row_shares(site.patients(TEST)) * sound
+    answer = tally(probabilities, batch.labels.numpy(force=True), NOISED_BINS, weights)
+    return Bounded(answer, math.sqrt(len(site.protocol.classes) + 1))
+
+
+def _row_shares(patients: np.ndarray) -> np.ndarray:
+    """Weights for the subjects that sum to one for each patient."""
+    return 1 / np.bincount(patients)[patients]

@@ -1,0 +1,175 @@
+"""The sum of each patient's clipped gradient, from one backward pass and with no per-patient gradient stored.
+
+A layer's gradient for a patient is the sum of outer products of its inputs and its outputs' gradients, over
+the rows and tokens that the patient owns. So its norm comes from Gram matrices, and the clipped sum is one
+product. Calls that share a weight and a patient have cross terms, and are joined before the norm is taken.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedquilt.shared_models.networks.layers import Layer, Linear
+from fedquilt.shared_models.networks.rows import Call
+
+ROUNDING_MARGIN = 4
+
+
+@dataclass(frozen=True)
+class _Use:
+    """All rows of one layer's calls, ordered by group."""
+
+    layer: Layer
+    inputs: Tensor | None  # [rows, tokens, inputs], or None for a learned constant
+    gradients: Tensor  # [rows, tokens, outputs]
+    patients: Tensor  # [rows]
+    counts: list[int]  # rows per group
+    sent: list[bool]  # per group: whether its component is released
+    repeats: bool  # whether a patient may own several rows of a group
+
+
+def clip_factors(norms: Tensor, clip: float) -> Tensor:
+    """What to scale each patient's gradient by. One that is not finite adds zero."""
+    return torch.where(norms.isfinite(), (clip / norms).clamp(max=1), 0)
+
+
+def add_clipped(
+    losses: Tensor, calls: Sequence[Call], patients: Tensor, clip: float, components: Collection[str]
+) -> Tensor:
+    """Add to each parameter's `grad`, for the named components. Gives each patient's norm before clipping.
+
+    `losses` and `patients` have an entry per subject, and a patient's loss is the mean of its subjects'.
+    Patients are numbered from zero, with none skipped.
+    """
+    subjects = torch.bincount(patients)
+    total = (losses / subjects[patients]).sum()
+    gradients = torch.autograd.grad(total, [call.outputs for call in calls], allow_unused=True)
+    by_layer: dict[Layer, list[tuple[Call, Tensor]]] = {}
+    for call, gradient in zip(calls, gradients, strict=True):
+        assert isinstance(call.layer, Layer)
+        if (
+            gradient is not None
+            and gradient.numel()
+            and any(name in components for name in call.layer.components)
+        ):
+            by_layer.setdefault(call.layer, []).append((call, gradient))
+
+    with torch.no_grad():
+        several = len(subjects) < len(patients)
+        uses = [_join(layer, made, patients, components, several) for layer, made in by_layer.items()]
+        squares = losses.new_zeros(len(subjects))
+        for use in uses:
+            _add_squares(use, squares)
+        norms = squares.sqrt()
+        factors, sound = clip_factors(norms, clip), bool(norms.isfinite().all())
+        for use in uses:
+            _add_sum(use, factors, sound)
+    return norms
+
+
+def _join(
+    layer: Layer,
+    made: list[tuple[Call, Tensor]],
+    patients: Tensor,
+    components: Collection[str],
+    several: bool,
+) -> _Use:
+    sent = [name in components for name in layer.components]
+    linear = isinstance(layer, Linear)
+    tokens = [math.prod(gradient.shape[1:-1]) if linear else 1 for _, gradient in made]
+    common = math.gcd(*tokens)
+    parts = []
+    for (call, gradient), own in zip(made, tokens, strict=True):
+        rows, each = len(gradient) * own // common, own // common
+        inputs = None if call.inputs is None else call.inputs.reshape(rows, common, -1)
+        owners = patients[call.rows.subjects]
+        counts = [rows] if len(sent) == 1 else [count * each for count in call.rows.counts]
+        parts.append(
+            (
+                inputs,
+                gradient.reshape(rows, common, -1),
+                owners.repeat_interleave(each) if each > 1 else owners,
+                counts,
+            )
+        )
+    if len(parts) == 1:
+        # Rows that were routed or repeated may hold a subject twice for a layer with one group.
+        return _Use(layer, *parts[0], sent, several or len(made[0][0].rows.counts) != len(sent))
+
+    def by_group(field: int) -> Tensor:
+        pieces = [part[field].split(part[3]) for part in parts]  # type: ignore[union-attr]
+        return torch.cat([piece[group] for group in range(len(sent)) for piece in pieces])
+
+    counts = [sum(each) for each in zip(*(part[3] for part in parts), strict=True)]
+    return _Use(layer, by_group(0) if linear else None, by_group(1), by_group(2), counts, sent, True)
+
+
+def _add_squares(use: _Use, squares: Tensor) -> None:
+    inputs, gradients, patients = use.inputs, use.gradients, use.patients
+    if use.repeats or not all(use.sent):
+        groups = torch.repeat_interleave(torch.tensor(use.counts, device=patients.device))
+    if use.repeats:
+        pairs, pair, sizes = (groups * len(squares) + patients).unique(
+            return_inverse=True, return_counts=True
+        )
+        order = pair.argsort(stable=True)
+        slot = torch.empty_like(pair)
+        slot[order] = torch.arange(len(pair), device=pair.device) - (sizes.cumsum(0) - sizes)[pair[order]]
+
+        def side_by_side(rows: Tensor) -> Tensor:
+            padded = rows.new_zeros(len(pairs), int(sizes.max()), *rows.shape[1:])
+            return padded.index_put_((pair, slot), rows).flatten(1, 2)
+
+        inputs, gradients = None if inputs is None else side_by_side(inputs), side_by_side(gradients)
+        groups, patients = pairs // len(squares), pairs % len(squares)
+    has_bias = isinstance(use.layer, Linear) and use.layer.bias is not None
+    own = _squared_norms(inputs, gradients, has_bias)
+    if not all(use.sent):
+        own = torch.where(torch.tensor(use.sent, device=own.device)[groups], own, 0)
+    squares.index_add_(0, patients, own)
+
+
+def _squared_norms(inputs: Tensor | None, gradients: Tensor, has_bias: bool) -> Tensor:
+    """Of each row's gradient, summed over its tokens, from [rows, tokens, ...]. Never an underestimate.
+
+    Terms that cancel leave a rounding error, which weights chosen for the purpose could blow up. So the
+    most that rounding can hide is added.
+    """
+    tokens = gradients.shape[1]
+    if tokens == 1:
+        squares = _squares(gradients)
+        return squares if inputs is None else squares * (_squares(inputs) + has_bias)
+    margin = ROUNDING_MARGIN * torch.finfo(gradients.dtype).eps * tokens
+    if inputs is None:
+        return _squares(gradients.sum(1)) + margin * _squares(gradients)
+    products = (inputs @ inputs.mT).add_(has_bias).mul_(gradients @ gradients.mT)  # [rows, tokens, tokens]
+    return products.sum((1, 2)).clamp_(min=0) + margin * products.diagonal(dim1=1, dim2=2).sum(1)
+
+
+def _squares(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows.flatten(1), dim=1).square_()
+
+
+def _add_sum(use: _Use, factors: Tensor, sound: bool) -> None:
+    layer, inputs, scale = use.layer, use.inputs, factors[use.patients][:, None, None]
+    gradients = use.gradients * scale
+    if not sound:  # zero times NaN is NaN, and would spoil the other patients' sum
+        gradients = torch.where(scale > 0, gradients, 0)
+        inputs = None if inputs is None else torch.where(scale > 0, inputs, 0)
+    bias = layer.bias if isinstance(layer, Linear) else None
+    assert layer.weight.grad is not None
+    start = 0
+    for group, (count, sent) in enumerate(zip(use.counts, use.sent, strict=True)):
+        rows = slice(start, start := start + count)
+        if not (sent and count):
+            continue
+        own = gradients[rows].flatten(0, 1)
+        if inputs is None:
+            layer.weight.grad[group] += own.sum(0).view(layer.weight.shape[1:])
+        else:
+            layer.weight.grad[group].addmm_(inputs[rows].flatten(0, 1).T, own)
+        if bias is not None and bias.grad is not None:
+            bias.grad[group] += own.sum(0)

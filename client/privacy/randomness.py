@@ -1,0 +1,48 @@
+"""Noise and sampling from a cryptographic generator."""
+
+import math
+import os
+from typing import Self
+
+import numpy as np
+import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from fedquilt.shared_models.networks.rows import Draws
+
+BLOCK = 2**15  # numbers at a time, so that the work stays in the cache
+
+
+class Secure:
+    """AES-256 in counter mode. Each release gets its own, since noise that repeats can be cancelled."""
+
+    def __init__(self, key: bytes) -> None:
+        self._stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+
+    @classmethod
+    def fresh(cls) -> Self:
+        return cls(os.urandom(32))
+
+    def uniform(self, count: int) -> np.ndarray:
+        """Float64 on a grid of 2**52 points inside (0, 1)."""
+        words = np.frombuffer(self._stream.update(bytes(8 * count)), dtype="<u8")
+        return ((words >> 12) | 0x3FF0000000000000).view(np.float64) - (1 - 2.0**-53)
+
+    def noised(self, values: np.ndarray, deviation: float) -> np.ndarray:
+        """Add Gaussian noise in float64, and round the sum to float32.
+
+        The gaps between the floats that a sampler can reach would betray the true value (Mironov, 2012).
+        Rounding to a grid that is far coarser than those gaps closes them.
+        """
+        flat, noised = values.reshape(-1), np.empty(values.size, dtype=np.float32)
+        for start in range(0, values.size, BLOCK):
+            part = flat[start : start + BLOCK]
+            radius, angle = torch.from_numpy(self.uniform(len(part) + len(part) % 2)).chunk(2)
+            radius, angle = radius.log_().mul_(-2 * deviation**2).sqrt_(), angle.mul_(2 * math.pi)
+            noise = torch.cat([angle.cos().mul_(radius), angle.sin_().mul_(radius)])  # Box and Muller
+            noised[start : start + BLOCK] = noise.numpy()[: len(part)] + part
+        return noised.reshape(values.shape)
+
+    def draws(self) -> Draws:
+        """Dropout's randomness. Were it known, adding one patient would shift every later patient's masks."""
+        return Draws(np.random.default_rng(int.from_bytes(self._stream.update(bytes(32)))))

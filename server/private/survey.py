@@ -1,0 +1,165 @@
+"""Site sizes and scaling, from noised counts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedquilt.server.fleet import Replies
+from fedquilt.server.private.weighting import mechanisms, voices, weights_of
+from fedquilt.server.stages.scaling import SPREAD_PER_IQR, Zoom, quantile
+from fedquilt.server.stages.stage import OneRound, Outcome, Stage
+from fedquilt.server.state import Findings
+from fedquilt.shared_models.inputs import FLAG_DEVIATION, SQUASH_LIMIT, Scaling, Shape
+from fedquilt.shared_models.payloads import AskClassCounts, AskColumnCounts, ClassCounts, ColumnCounts
+from fedquilt.shared_models.privacy.plan import counted_columns, histogram_rounds
+from fedquilt.shared_models.study import Modality
+
+POWERS = 4.0 ** np.arange(-6, 16)
+FIRST_EDGES = np.concatenate([-POWERS[::-1], POWERS])
+ZOOM_EDGES = 9
+NOISE_FLOOR = 0.5  # in units of the noise: taken off each bin, so that an empty one stays nearly empty
+# In units of the noise: how much fuller than an ordinary size an odd one must be, to be believed.
+ODD_SIZE_HANDICAP = 2.0
+DEVIATIONS_PER_RANGE = 5.0
+LEAST_DEVIATION = 0.4
+
+
+class PrivateCensus(OneRound[ClassCounts]):
+    name = "census"
+    answer = ClassCounts
+    by_site = True
+
+    def weights(self, findings: Findings) -> dict[str, float]:
+        return dict.fromkeys(mechanisms(self.protocol, findings, AskClassCounts), 1.0)
+
+    def question(self, findings: Findings) -> AskClassCounts:
+        return AskClassCounts()
+
+    def conclude(self, findings: Findings, replies: Replies[ClassCounts]) -> Findings:
+        patients, classes, together = {}, np.zeros(len(self.protocol.classes)), findings.fit.together
+        for site, mechanism in mechanisms(self.protocol, findings, AskClassCounts).items():
+            counts = replies.by_site[site].classes if site in replies.by_site else np.zeros_like(classes)
+            # A count that is lost in its noise says only that the site is no larger than that.
+            size = max(float(counts.sum()), mechanism.noise, 1.0)
+            patients[site] = float(self.protocol.terms(site).patients or size)
+            classes += counts * size / (size + mechanism.noise**2)
+            together = together | np.outer(findings.terms[site].modalities, findings.terms[site].modalities)
+        modalities = zip(self.protocol.modalities.items(), together.diagonal(), strict=True)
+        scalings = {name: declared_scaling(modality) for (name, modality), held in modalities if held}
+        prior = np.log(classes.clip(min=max(0.01 * classes.sum(), 1e-9)))
+        return replace(findings, patients=patients).with_fit(scalings=scalings, prior=prior, together=together)
+
+
+def declared_scaling(modality: Modality) -> Scaling:
+    """From the study alone: a number is centred in its range, which is taken to span five deviations."""
+    shape = Shape.of(modality)
+    ranges = np.reshape([c.range or (-1, 1) for c in modality.columns.values() if not c.levels], (-1, 2))
+    spread = np.ptp(ranges, axis=1) * 1.5 / DEVIATIONS_PER_RANGE
+    gain = np.where(np.arange(shape.inputs) < shape.numbers, 1.5, 1 / FLAG_DEVIATION)
+    return Scaling(ranges.mean(1), spread, np.zeros(shape.inputs), gain)
+
+
+class PrivateScaling(Stage[Zoom, ColumnCounts]):
+    """One histogram over the signed powers of four, and one inside the fullest pair of its bins."""
+
+    name = "histograms"
+    work = Zoom
+    answer = ColumnCounts
+
+    @property
+    def most_rounds(self) -> int:
+        return histogram_rounds(self.protocol)
+
+    def weights(self, findings: Findings) -> dict[str, float]:
+        return weights_of(voices(self.protocol, findings, AskColumnCounts))
+
+    def begin(self, findings: Findings) -> Zoom:
+        counts = {
+            name: sum(not m.levels[c] for c in counted_columns(m))
+            for name, m in self.protocol.modalities.items()
+        }
+        return Zoom({name: np.tile(FIRST_EDGES, (count, 1)) for name, count in counts.items()})
+
+    def ask(self, findings: Findings, work: Zoom) -> AskColumnCounts:
+        return AskColumnCounts(work.edges)
+
+    def advance(self, findings: Findings, work: Zoom, replies: Replies[ColumnCounts]) -> Outcome[Zoom]:
+        heard = [
+            v
+            for s, v in voices(self.protocol, findings, AskColumnCounts).items()
+            if s not in replies.left_out
+        ]
+        edges, scalings = dict(work.edges), dict(findings.fit.scalings)
+        for name, counts in replies.total.numbers.items():
+            noise = float(np.linalg.norm([v.weight * v.noise for v in heard if name in v.modalities]))
+            modality = self.protocol.modalities[name]
+            scalings[name] = _with_flags(
+                scalings[name], modality, counts, replies.total.categories[name], work.done
+            )
+            if work.edges[name].shape[1] == ZOOM_EDGES:
+                kept = (counts[:, :-1] - NOISE_FLOOR * noise).clip(min=1e-3 * noise)
+                scalings[name] = _with_numbers(scalings[name], modality, work.edges[name], kept)
+            else:
+                edges[name] = _fullest_pair(counts[:, 1:-2], noise)
+        findings = findings.with_fit(scalings=scalings)
+        return Outcome(findings, Zoom(edges, work.done + 1) if work.done + 1 < self.most_rounds else None)
+
+
+def _fullest_pair(counts: np.ndarray, noise: float) -> np.ndarray:
+    """Edges inside the two neighbouring bins that hold the most. Those around zero say little about size."""
+    low, high = FIRST_EDGES[:-2], FIRST_EDGES[2:]
+    zero = counts.shape[1] // 2
+    counts = np.where(np.arange(counts.shape[1]) == zero, 0, counts)
+    oddness = (low < 0) + (np.abs(np.log10(np.abs(low * high)) / 2 - 1) / 3) ** 2
+    found = (counts[:, :-1] + counts[:, 1:] - ODD_SIZE_HANDICAP * noise * oddness.clip(max=2)).argmax(1)
+    low, high = low[found], high[found]
+    geometric = np.sign(low)[:, None] * np.geomspace(np.abs(low), np.abs(high), ZOOM_EDGES, axis=1)
+    return np.where((low * high > 0)[:, None], geometric, np.linspace(low, high, ZOOM_EDGES, axis=1))
+
+
+def _closed(edges: np.ndarray) -> np.ndarray:
+    """The edges, with one more at each end for the open bins."""
+    reach = np.ptp(edges, axis=1, keepdims=True) / 3
+    return np.hstack([edges[:, :1] - reach, edges, edges[:, -1:] + reach])
+
+
+def _with_numbers(scaling: Scaling, modality: Modality, edges: np.ndarray, counts: np.ndarray) -> Scaling:
+    """Centre, spread, mean and gain for the numbers that have a histogram."""
+    closed, padded = _closed(edges), np.pad(counts, ((0, 0), (1, 1)))
+    first, median, third = (quantile(closed, padded, share)[2] for share in (0.25, 0.5, 0.75))
+    spread = SPREAD_PER_IQR * (third - first)
+    middles = (closed[:, :-1] + closed[:, 1:]) / 2
+    squashed = np.arcsinh((middles - median[:, None]) / spread[:, None]).clip(-SQUASH_LIMIT, SQUASH_LIMIT)
+    mean = np.average(squashed, axis=1, weights=counts)
+    deviation = np.sqrt(np.average((squashed - mean[:, None]) ** 2, axis=1, weights=counts))
+    fitted = Scaling(*(array.copy() for array in vars(scaling).values()))
+    at = _counted_numbers(modality)
+    fitted.centre[at], fitted.spread[at], fitted.mean[at] = median, spread, mean
+    fitted.gain[at] = 1 / deviation.clip(min=LEAST_DEVIATION)
+    return fitted
+
+
+def _with_flags(
+    scaling: Scaling, modality: Modality, numbers: np.ndarray, categories: np.ndarray, done: int
+) -> Scaling:
+    """Centre the flags. Every round counts them alike, so the rounds are averaged."""
+    shape, levels = Shape.of(modality), np.array([count for count in modality.levels if count], dtype=int)
+    groups = np.split(categories, np.cumsum(levels + 1))[:-1]
+    # All columns of a modality count the same patients. Totals over few bins are the least noisy.
+    totals = np.concatenate([numbers.sum(1), [group.sum() for group in groups]])
+    if not len(totals):
+        return scaling
+    bins = np.concatenate([np.full(len(numbers), numbers.shape[1]), levels + 1])
+    total = max(float(np.average(totals, weights=1 / bins)), 1e-9)
+    at = np.concatenate(
+        [shape.numbers + _counted_numbers(modality), np.arange(shape.inputs - levels.sum(), shape.inputs)]
+    )
+    shares = (np.concatenate([numbers[:, -1], *(group[:-1] for group in groups)]) / total).clip(0, 1)
+    mean = scaling.mean.copy()
+    mean[at] += (shares - mean[at]) / (done + 1)
+    return replace(scaling, mean=mean)
+
+
+def _counted_numbers(modality: Modality) -> np.ndarray:
+    """Where the numbers without a range stand among all of a modality's numbers."""
+    return np.flatnonzero([not column.range for column in modality.columns.values() if not column.levels])

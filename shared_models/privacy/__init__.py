@@ -1,0 +1,1 @@
+"""What a private study releases, with how much noise, and what that guarantees."""

@@ -1,0 +1,58 @@
+"""An experiment over privacy budgets, as a tidy table and a plot."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from fedquilt.client.data.writing import write_table
+from fedquilt.reports.budget_plot import OVERALL, budget_plot
+from fedquilt.shared_models.metrics import metrics, tally
+from fedquilt.shared_models.storage import write_whole
+from fedquilt.simulations.experiments.comparison import figures_table
+from fedquilt.simulations.experiments.trials import Trial
+
+SEEDS = 5
+
+
+@dataclass(frozen=True)
+class Sweep:
+    runs: pd.DataFrame  # tidy: a row per run and site, and one for all sites
+    summary: pd.DataFrame  # the mean AUC and its 95% interval, per variant, method, budget and site
+
+    @property
+    def overall(self) -> pd.DataFrame:
+        return self.summary[self.summary["site"] == OVERALL].drop(columns="site")
+
+    def save(self, folder: Path, title: str) -> None:
+        write_table(self.runs, folder / "sweep.csv")
+        write_table(self.summary, folder / "summary.csv")
+        for suffix, picture in budget_plot(self.summary, title).items():
+            write_whole(folder / f"sweep.{suffix}", picture)
+
+
+def sweep_trials(trials: Sequence[Trial], probabilities: Sequence[np.ndarray]) -> Sweep:
+    runs = figures_table(row for pair in zip(trials, probabilities, strict=True) for row in _rows(*pair))
+    runs["epsilon"] = runs["epsilon"].astype(float)
+    keys = [key for key in trials[0].varied if key != "epsilon"] + ["method", "epsilon", "site"]
+    aucs = runs.groupby(keys, sort=False)["auc"]
+    mean, margin = aucs.mean(), aucs.sem() * stats.t.ppf(0.975, aucs.count() - 1)
+    summary = {
+        "runs": aucs.count(),
+        "auc": mean,
+        "low": (mean - margin).clip(0),
+        "high": (mean + margin).clip(upper=1),
+    }
+    return Sweep(runs, pd.DataFrame(summary).reset_index())
+
+
+def _rows(trial: Trial, predicted: np.ndarray) -> Iterator[dict[str, Any]]:
+    sites, labels = trial.tested.sites, trial.tested.labels
+    run = {**trial.varied, "method": trial.method, "seed": trial.seed, "fold": trial.fold}
+    yield {**run, "site": OVERALL, **metrics(tally(predicted, labels))}
+    for site in dict.fromkeys(sites):
+        yield {**run, "site": site, **metrics(tally(predicted[sites == site], labels[sites == site]))}
