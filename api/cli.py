@@ -47,10 +47,6 @@ def _choices(varies: list[str] | None) -> dict[str, list[Any]]:
     return dict(map(parse_choices, varies or ()))
 
 
-def _words(text: str | None) -> list[str] | None:
-    return None if text is None else text.replace(",", " ").split()
-
-
 @app.command()
 def init(
     data: Annotated[Path, typer.Argument(help="A folder with subjects.csv and a table per modality.")],
@@ -134,7 +130,7 @@ def compare(
     comparison = commands.compare(
         study,
         out,
-        methods=_words(methods),
+        methods=methods,
         folds=folds,
         seeds=seeds,
         settings=_settings(sets),
@@ -162,7 +158,7 @@ def sweep(
     from fedquilt.reports.terminal import print_table
 
     try:
-        budgets = [float(word) for word in _words(epsilon) or ()]
+        budgets = [float(word) for word in epsilon.replace(",", " ").split()]
     except ValueError as error:
         raise UserError(
             f"--epsilon: '{epsilon}' is not a list of numbers. Write it like 0.5,1,3,inf."
@@ -171,7 +167,7 @@ def sweep(
         study,
         out,
         epsilon=budgets,
-        methods=_words(methods),
+        methods=methods,
         folds=folds,
         seeds=seeds,
         settings=_settings(sets),

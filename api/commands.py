@@ -93,6 +93,8 @@ def predict(
     from fedquilt.client.data.writing import check_outputs, write_table
     from fedquilt.shared_models.saved_model import Model
 
+    if not isinstance(data, Path | str | Mapping):
+        raise UserError('Give a folder, or a DataFrame per modality, such as {"labs": frame}.')
     model = model if isinstance(model, Model) else Model.load(model)
     check_outputs({"prediction": out, "source": evidence})
     cohort = read_for_prediction(Path(data) if isinstance(data, str) else data, model.study)
@@ -128,7 +130,11 @@ def compare(
     from fedquilt.simulations.experiments.methods import METHODS
     from fedquilt.simulations.experiments.trials import Design, plan, run_trials
 
-    chosen = [name for name, method in METHODS.items() if method.by_default] if methods is None else methods
+    chosen = (
+        [name for name, method in METHODS.items() if method.by_default]
+        if methods is None
+        else _names(methods)
+    )
     with _reporting(progress) as reporter:
         trials = plan(study, Design(chosen, vary or {}, folds, seeds), reporter)
         comparison = compare_trials(trials, run_trials(trials, Path(out), resume, reporter))
@@ -157,7 +163,8 @@ def sweep(
 
     if not (epsilon and all(budget > 0 for budget in epsilon)):
         raise UserError("--epsilon: give budgets above zero, such as 0.5,1,3,8,inf.")
-    design = Design(methods or ["federated"], vary or {}, folds or 1, seeds or SEEDS, sorted(set(epsilon)))
+    folds, seeds = 1 if folds is None else folds, SEEDS if seeds is None else seeds
+    design = Design(_names(methods or "federated"), vary or {}, folds, seeds, sorted(set(epsilon)))
     with _reporting(progress) as reporter:
         trials = plan(study, design, reporter)
         result = sweep_trials(trials, run_trials(trials, Path(out), resume, reporter))
@@ -168,13 +175,20 @@ def sweep(
 def audit(
     study: Study | Path | str, out: Path | str, *, settings: Settings | None = None, progress: bool = False
 ) -> pd.DataFrame:
-    """Plant canaries in a study's simulated run. Gives each site's claimed ε beside an empirical lower bound."""
+    """Plant canaries in a study's simulated run.
+
+    Gives each site's claimed ε beside an empirical lower bound.
+    """
     study = _study(study, settings)
 
     from fedquilt.simulations.audit import run_audit
 
     with _reporting(progress) as reporter:
         return run_audit(study, Path(out), reporter)
+
+
+def _names(given: Sequence[str]) -> Sequence[str]:
+    return given.replace(",", " ").split() if isinstance(given, str) else given
 
 
 def _study(study: Study | Path | str, settings: Settings | None) -> Study:

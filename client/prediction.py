@@ -58,6 +58,7 @@ class Prediction:
             }
         )
 
+
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -79,18 +80,25 @@ class Predictor:
                     network, study, fit, to_batch(cohort.take(part), study, fit.scalings)
                 )
 
-        # What the network holds for a modality that is withheld, or was never learned from these, is `shared`.
+        # What the network holds for a modality that is withheld, or was never learned from these, is
+        # `shared`.
         generates = network.core is not None and network.core.reconstructs
         reconstructed = generates & (measured @ fit.together > 0) & ~measured & ~cohort.roster.withheld
         contributions = (evidence - fit.centres) * (measured | reconstructed)[..., None]
         notes = _notes(cohort, np.array(list(study.modalities), dtype=object), trained)
-        return Prediction(self._model, cohort.roster.ids, logits, contributions, measured, reconstructed, notes)
+        return Prediction(
+            self._model, cohort.roster.ids, logits, contributions, measured, reconstructed, notes
+        )
 
 
 def _notes(cohort: Cohort, names: np.ndarray, trained: np.ndarray) -> tuple[str, ...]:
     found = {
-        "No modality to use, so predicted by the class shares in training": cohort.roster.ids[~(cohort.present & trained).any(1)],
+        "No modality to use, so predicted by the class shares in training": cohort.roster.ids[
+            ~(cohort.present & trained).any(1)
+        ],
         "No site trained on this, so the model ignores it": names[cohort.present.any(0) & ~trained],
-        "Withheld for some subjects, which the model takes as not measured": names[cohort.roster.withheld.any(0)],
+        "Withheld for some subjects, which the model takes as not measured": names[
+            cohort.roster.withheld.any(0)
+        ],
     }
     return tuple(f"{what}: {listing(which)}." for what, which in found.items() if len(which))

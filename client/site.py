@@ -56,10 +56,15 @@ class Site:
         self._reserved = ""
 
     def release(self, request: payloads.Request) -> Arrays:
-        """Answer a request, or raise `Refusal`. The ledger hears of it before anything of a patient leaves."""
+        """Answer a request, or raise `Refusal`.
+
+        The ledger hears of it before anything of a patient leaves.
+        """
         protocol, network = self._build(request.protocol)
         key = hashlib.sha256(f"{request.run}\0{request.protocol}".encode()).hexdigest()
-        account = Account(key, protocol.name, protocol.privacy and plan_for(protocol, self.policy.site))
+        account = Account(
+            key, protocol.name, plan_for(protocol, self.policy.site) if protocol.privacy else None
+        )
         if isinstance(request.question, payloads.AskTerms):
             return pack(self._terms(protocol, account))
         if key != self._reserved:
@@ -79,7 +84,9 @@ class Site:
         return payloads.Terms(declared, others.epsilon, others.delta, others.unbounded)
 
     def _exact(self, workspace: Workspace, request: payloads.Request) -> object:
-        """Without privacy, an answer follows from the request and the data alone, so a run can be repeated."""
+        """Without privacy, an answer follows from the request and the data alone, so a run can be
+        repeated.
+        """
         question = request.question
         if isinstance(question, payloads.AskUpdate):
             seed = request.seed, request.round, zlib.crc32(self.policy.site.encode())

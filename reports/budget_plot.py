@@ -4,6 +4,7 @@ import io
 import math
 import textwrap
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,14 @@ PANELS_PER_ROW = 4
 
 
 def budget_plot(summary: pd.DataFrame, title: str) -> dict[str, bytes]:
-    """The picture as PNG and SVG. `summary` has `epsilon`, `site`, `auc`, `low` and `high`, after its keys."""
+    """The picture as PNG and SVG.
+
+    `summary` has `epsilon`, `site`, `auc`, `low` and `high`, after its keys.
+    """
     keys = [key for key in summary.columns[: list(summary).index("epsilon")] if summary[key].nunique() > 1]
     sites = [site for site in summary["site"].unique() if site != OVERALL]
     shown, rows = sites[:MOST_SITES], math.ceil(len(sites[:MOST_SITES]) / PANELS_PER_ROW)
-    style = {
+    style: Any = {
         "text.parse_math": False,
         "svg.fonttype": "none",
         "axes.spines.top": False,
@@ -50,7 +54,7 @@ def budget_plot(summary: pd.DataFrame, title: str) -> dict[str, bytes]:
         figure.suptitle(textwrap.fill(f"{title}: test AUC by privacy budget", 80), fontweight="bold")
         more = f" The first {MOST_SITES} of {len(sites)} sites are drawn." if len(sites) > MOST_SITES else ""
         figure.supxlabel(
-            f"ε (smaller is more private, ∞ is no privacy). Bars are 95% intervals of the mean over runs.{more}",
+            f"ε (smaller is more private, ∞ is no privacy). Bars are 95% intervals over runs.{more}",
             fontsize="medium",
         )
         figure.supylabel("AUC", fontsize="medium")

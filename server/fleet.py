@@ -60,6 +60,10 @@ class Fleet:
                 answers[site] = unpack(answer, arrays)
         if not total:
             reasons = listing(f"{site}: {reason}" for site, reason in left_out.items())
-            hint = " Lower training.learning_rate." if NOT_FINITE in left_out.values() else ""
+            hint = (
+                " Lower training.learning_rate or federation.learning_rate."
+                if NOT_FINITE in left_out.values()
+                else ""
+            )
             raise UserError(f"No site could take part in round {request.round} ({reasons}).{hint}")
         return Replies(unpack(answer, total), answers, left_out)

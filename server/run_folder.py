@@ -17,6 +17,7 @@ from fedquilt.shared_models.study import Study, dump_study, parse_study, resolve
 FORMAT = 1
 RECORD = "run.json"
 STUDY = "study.yaml"
+MAY_CHANGE = ("data", "training.device")
 CHECKPOINT = "checkpoint.safetensors"
 # Without privacy, rounds are repeatable, so quick ones need not each be saved.
 SECONDS_BETWEEN_CHECKPOINTS = 1.0
@@ -56,7 +57,7 @@ def open_run(path: Path, study: Study, seed: int | None, data: str, resume: bool
                 f"{path} already holds a run. Add --resume to continue it, or give another --out."
             )
         record = read_json(path / RECORD, FORMAT)
-        changed = [key for key in _differences(resolved(earlier), resolved(study)) if key != "data"]
+        changed = [key for key in _differences(resolved(earlier), resolved(study)) if key not in MAY_CHANGE]
         changed += ["the seed"] * (seed not in (None, record["seed"])) + ["the data"] * (
             data != record["data"]
         )

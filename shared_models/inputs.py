@@ -35,9 +35,12 @@ class Shape:
 
 
 def numbers_of(modality: Modality, table: np.ndarray) -> np.ndarray:
-    """A table's number columns, held to their declared ranges. [subjects, numbers]"""
+    """A table's number columns, held to their declared ranges. [subjects, numbers]
+
+    An image's features are scaled to a mean square of one, which gives them a size that is known beforehand.
+    """
     if modality.is_image:
-        return table
+        return table / np.sqrt(np.square(table).mean(1, keepdims=True)).clip(min=1e-12)
     columns = [column for column in modality.columns.values() if not column.levels]
     ranges = np.array([column.range or (-np.inf, np.inf) for column in columns]).reshape(-1, 2)
     return table[:, np.array(modality.levels) == 0].clip(ranges[:, 0], ranges[:, 1])

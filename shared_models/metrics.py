@@ -20,7 +20,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 def tally(
     probabilities: np.ndarray, labels: np.ndarray, bins: int = BINS, weights: np.ndarray | None = None
 ) -> Scores:
-    """Sum up [subjects, classes] predictions. A subject adds its weight to one cell, and to one bin per class."""
+    """Sum up [subjects, classes] predictions. Each adds its weight to a cell, and to a bin per class."""
     classes = probabilities.shape[1]
     with np.errstate(divide="ignore"):
         log_odds = np.log(probabilities) - np.log1p(-probabilities)

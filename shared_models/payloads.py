@@ -172,6 +172,7 @@ class ColumnCounts:
 
     numbers: Arrays  # by modality, [numbers without a range, edges + 2]: the last bin is for a missing cell
     categories: Arrays  # by modality: each category's codes, then one for a missing cell
+    features: Arrays  # by image modality: the sum of its features at unit norm, then their count
 
 
 @dataclass(frozen=True)

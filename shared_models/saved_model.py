@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.fit import Fit
+from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.packing import pack, unpack
 from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.storage import read_json, write_json, write_whole
@@ -53,8 +54,20 @@ class Model:
         try:
             arrays = {name: np.array(values, dtype=float) for name, values in description["fitted"].items()}
             fit = unpack(Fit, arrays | safetensors.numpy.load_file(folder / WEIGHTS))
-            return cls(
-                parse_study(description["study"], str(folder / DESCRIPTION)), fit, description["privacy"]
-            )
+            study = parse_study(description["study"], str(folder / DESCRIPTION))
+            _require_shapes(study, fit)
+            return cls(study, fit, description["privacy"])
         except (KeyError, ValueError, OSError, safetensors.SafetensorError) as error:
             raise UserError(f"The model in {folder} is damaged ({error}). Restore it from a copy.") from error
+
+
+def _require_shapes(study: Study, fit: Fit) -> None:
+    classes, modalities = len(study.classes), len(study.modalities)
+    arrays = [fit.blend, fit.prior, fit.baseline, fit.centres, fit.together]
+    shapes = [(2,), (classes,), (classes,), (modalities, classes), (modalities, modalities)]
+    for name, scaling in fit.scalings.items():
+        shape = Shape.of(study.modalities[name])
+        arrays += [scaling.centre, scaling.spread, scaling.mean, scaling.gain]
+        shapes += [(shape.numbers,), (shape.numbers,), (shape.inputs,), (shape.inputs,)]
+    if [array.shape for array in arrays] != shapes:
+        raise ValueError("its arrays do not fit its study")

@@ -44,7 +44,10 @@ def check_budgets(study: Study, policies: Iterable[Policy]) -> None:
 
 
 def budget_settings(study: Study, epsilon: float) -> dict[str, Any]:
-    """The changes that give a study this budget. A site with its own keeps it, unless privacy is taken away."""
+    """The changes that give a study this budget.
+
+    A site with its own keeps it, unless privacy is taken away.
+    """
     if math.isfinite(epsilon):
         return {"privacy.epsilon": epsilon}
     sites = {

@@ -39,7 +39,10 @@ def federate(
     on_round: Callable[[ServerState], None] | None = None,
     doors: Mapping[str, Door] | None = None,
 ) -> ServerState:
-    """Take a run to its end on the in-process grid. Without `doors`, the ledgers last only as long as the run."""
+    """Take a run to its end on the in-process grid.
+
+    Without `doors`, the ledgers last only as long as the run.
+    """
     if doors is None:
         with tempfile.TemporaryDirectory() as scratch:
             return federate(coordinator, consortium, start, on_round, open_doors(consortium, Path(scratch)))

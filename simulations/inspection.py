@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fedquilt.client.data.cohort import SPLITS, TRAIN, Cohort
+from fedquilt.client.data.cohort import SPLITS, TEST, TRAIN, Cohort
 from fedquilt.shared_models.errors import listing
 from fedquilt.shared_models.study import Study
 from fedquilt.simulations.partition import Consortium
+
+NO_TEST = "No subject is left for testing, so a run will have no metrics. Check the 'split' column."
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ def inspect(consortium: Consortium, study: Study) -> Inspection:
         notes=(
             *consortium.notes,
             *_training_gaps(cohorts, study),
+            *[NO_TEST] * all(TEST not in site.roster.splits for site in cohorts.values()),
             *(note for modality in study.modalities for note in _idle_columns(cohorts, study, modality)),
             *_without_modalities(cohorts),
         ),

@@ -29,10 +29,14 @@ def launch(
     progress: Progress,
 ) -> Run:
     """With no study, it is that of the run to resume, or else the demo, with `settings` over it."""
-    earlier = earlier_study(out) if out and resume else None
-    if study is None and earlier and earlier.data and earlier.data.name != DEMO_DATA:
-        study = vary(earlier, settings)
     demo = study is None
+    earlier = earlier_study(out) if demo and out and resume else None
+    if demo and out and resume and not earlier:
+        raise UserError(f"{out} holds no run to resume. Check --out, or name the study to start one.")
+    if earlier and out and earlier.data != (out / DEMO_DATA).resolve():
+        study, demo = vary(earlier, settings), False
+    elif demo and "data" in settings:
+        raise UserError("--set data needs a study. Draft one with: fedquilt init DATA --out study.yaml")
     with tempfile.TemporaryDirectory() as scratch:
         if study is None:
             template = load_study(write_demo(Path(scratch)))

@@ -19,6 +19,7 @@ from fedquilt.client.privacy.clipping import add_clipped
 from fedquilt.client.privacy.randomness import Secure
 from fedquilt.client.workspace import Workspace
 from fedquilt.shared_models import payloads
+from fedquilt.shared_models.inputs import numbers_of
 from fedquilt.shared_models.metrics import NOISED_BINS, softmax, tally
 from fedquilt.shared_models.networks.rows import Call, Rows
 from fedquilt.shared_models.privacy.plan import clip_norm, counted_columns
@@ -53,27 +54,35 @@ def class_counts(site: Workspace, question: payloads.AskClassCounts, sampling: S
 
 
 def column_counts(site: Workspace, question: payloads.AskColumnCounts, sampling: Sampling) -> Bounded:
-    """A row adds to one bin of each column that it has, scaled to unit norm. A patient is its rows' mean."""
+    """A row adds to one bin of each column that it has, and its images' features, scaled to unit norm.
+
+    A patient adds the mean of its rows.
+    """
     training, modalities = site.subjects(TRAIN), site.protocol.modalities
-    counted = {name: counted_columns(modalities[name]) for name in site.modalities}
-    present = training.present[:, [list(modalities).index(name) for name in counted]]
-    # A column of a narrow modality tends to matter more than one of a wide one, so it is counted more exactly.
-    sizes = np.array([len(columns) for columns in counted.values()])
+    present = training.present[:, [list(modalities).index(name) for name in site.modalities]]
+    # The squared norm of a row's part, before weights. A narrow modality's columns tend to matter more.
+    sizes = np.array(
+        [2 if modalities[m].is_image else len(counted_columns(modalities[m])) for m in site.modalities]
+    )
     weights = present * sizes.clip(min=1) ** -0.25
     norms = np.sqrt(weights**2 @ sizes).clip(min=1e-12)
     weights *= (_row_shares(site.patients(TRAIN)) / norms)[:, None]
-    numbers, categories = {}, {}
-    for name, own in zip(counted, weights.T, strict=True):
-        numbers[name], categories[name] = _count(
-            modalities[name], training.values[name], question.edges[name], own
-        )
-    return Bounded(payloads.ColumnCounts(numbers, categories), 1.0)
+    counts = payloads.ColumnCounts({}, {}, {})
+    for name, own in zip(site.modalities, weights.T, strict=True):
+        modality, table = modalities[name], training.values[name]
+        if modality.is_image:
+            units = np.nan_to_num(numbers_of(modality, table)) / math.sqrt(modality.width)
+            counts.features[name] = np.append(own @ units, own.sum())
+        else:
+            counts.numbers[name], counts.categories[name] = _count(modality, table, question.edges[name], own)
+    return Bounded(counts, 1.0)
 
 
 def _count(
     modality: Modality, table: np.ndarray, edges: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    numbers, categories, cuts = [], [np.zeros(0)], iter(edges)
+    categories: list[np.ndarray] = [np.zeros(0)]
+    numbers, cuts = [], iter(edges)
     for column in counted_columns(modality):
         cells, levels = table[:, column], modality.levels[column]
         if levels:

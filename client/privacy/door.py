@@ -1,4 +1,6 @@
-"""The one door of a private study: all that depends on a patient is noised and charged here before it leaves."""
+"""The one door of a private study: all that depends on a patient is noised and charged here before
+it leaves.
+"""
 
 import hashlib
 from collections.abc import Callable, Mapping

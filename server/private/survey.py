@@ -1,5 +1,6 @@
 """Site sizes and scaling, from noised counts."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,9 @@ NOISE_FLOOR = 0.5  # in units of the noise: taken off each bin, so that an empty
 ODD_SIZE_HANDICAP = 2.0
 DEVIATIONS_PER_RANGE = 5.0
 LEAST_DEVIATION = 0.4
+# Of an encoder's features, which are positive and have a mean square of one: their usual value, how much
+# their means differ from that, and how much one feature varies between subjects.
+FEATURE_CENTRE, FEATURE_MEANS_DEVIATION, FEATURE_DEVIATION = 0.75, 0.55, 0.4
 
 
 class PrivateCensus(OneRound[ClassCounts]):
@@ -47,12 +51,17 @@ class PrivateCensus(OneRound[ClassCounts]):
         modalities = zip(self.protocol.modalities.items(), together.diagonal(), strict=True)
         scalings = {name: declared_scaling(modality) for (name, modality), held in modalities if held}
         prior = np.log(classes.clip(min=max(0.01 * classes.sum(), 1e-9)))
-        return replace(findings, patients=patients).with_fit(scalings=scalings, prior=prior, together=together)
+        return replace(findings, patients=patients).with_fit(
+            scalings=scalings, prior=prior, together=together
+        )
 
 
 def declared_scaling(modality: Modality) -> Scaling:
     """From the study alone: a number is centred in its range, which is taken to span five deviations."""
     shape = Shape.of(modality)
+    if shape.image:
+        ones = np.ones(shape.numbers)
+        return Scaling(FEATURE_CENTRE * ones, 1.5 * FEATURE_DEVIATION * ones, 0 * ones, 1.5 * ones)
     ranges = np.reshape([c.range or (-1, 1) for c in modality.columns.values() if not c.levels], (-1, 2))
     spread = np.ptp(ranges, axis=1) * 1.5 / DEVIATIONS_PER_RANGE
     gain = np.where(np.arange(shape.inputs) < shape.numbers, 1.5, 1 / FLAG_DEVIATION)
@@ -90,8 +99,14 @@ class PrivateScaling(Stage[Zoom, ColumnCounts]):
             if s not in replies.left_out
         ]
         edges, scalings = dict(work.edges), dict(findings.fit.scalings)
+        noises = {
+            name: math.hypot(*(v.weight * v.noise for v in heard if name in v.modalities))
+            for name in scalings
+        }
+        for name, sums in replies.total.features.items():
+            scalings[name] = _with_features(scalings[name], sums, noises[name], work.done)
         for name, counts in replies.total.numbers.items():
-            noise = float(np.linalg.norm([v.weight * v.noise for v in heard if name in v.modalities]))
+            noise = noises[name]
             modality = self.protocol.modalities[name]
             scalings[name] = _with_flags(
                 scalings[name], modality, counts, replies.total.categories[name], work.done
@@ -158,6 +173,13 @@ def _with_flags(
     mean = scaling.mean.copy()
     mean[at] += (shares - mean[at]) / (done + 1)
     return replace(scaling, mean=mean)
+
+
+def _with_features(scaling: Scaling, sums: np.ndarray, noise: float, done: int) -> Scaling:
+    """Move an image's centre towards its noised mean, as far as that deserves trust."""
+    per_subject = math.sqrt(len(scaling.centre)) / max(float(sums[-1]), noise)
+    trust = 1 / (1 + done + (noise * per_subject / FEATURE_MEANS_DEVIATION) ** 2)
+    return replace(scaling, centre=scaling.centre + trust * (sums[:-1] * per_subject - scaling.centre))
 
 
 def _counted_numbers(modality: Modality) -> np.ndarray:

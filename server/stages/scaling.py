@@ -65,9 +65,7 @@ class Quartiles(Stage[Zoom, Histograms]):
 
     def advance(self, findings: Findings, work: Zoom, replies: Replies[Histograms]) -> Outcome[Zoom]:
         holders = findings.fit.together.diagonal()
-        held = [
-            name for name, count in zip(self.protocol.modalities, holders, strict=True) if count
-        ]
+        held = [name for name, count in zip(self.protocol.modalities, holders, strict=True) if count]
         edges, scalings = dict(work.edges), {}
         for name in held:
             counts = replies.total.counts[name]

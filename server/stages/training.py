@@ -72,8 +72,12 @@ class TrainingStage(Stage[Descent, Update]):
         if validation_loss is None or not settings.patience:
             if not work.validated:
                 work = replace(work, best=work.averaged, best_round=work.done)
-        elif work.done and (validation_loss < work.best_loss if comparable else out_of_patience or validated > work.validated):
-            work = replace(work, best=work.averaged, best_loss=validation_loss, best_round=work.done, validated=validated)
+        elif work.done and (
+            validation_loss < work.best_loss if comparable else out_of_patience or validated > work.validated
+        ):
+            work = replace(
+                work, best=work.averaged, best_loss=validation_loss, best_round=work.done, validated=validated
+            )
         if work.done == settings.rounds or work.done - work.best_round >= max(settings.patience, 1):
             return Outcome(findings.with_fit(weights=work.best), None, loss, validation_loss)
 

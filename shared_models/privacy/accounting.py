@@ -18,7 +18,10 @@ MOST_TRIES = 12
 
 @dataclass(frozen=True)
 class Mechanism:
-    """`count` Gaussian releases of a sum over a Poisson sample. `noise` is in units of the sum's sensitivity."""
+    """`count` Gaussian releases of a sum over a Poisson sample.
+
+    `noise` is in units of the sum's sensitivity.
+    """
 
     noise: float
     rate: float = 1.0
@@ -46,12 +49,13 @@ def epsilon_of(mechanisms: Sequence[Mechanism], delta: float, near: float) -> tu
 def calibrate(
     shape: tuple[Mechanism, ...], epsilon: float, delta: float
 ) -> tuple[tuple[Mechanism, ...], float, str]:
-    """Scale the noise of all mechanisms by one factor, until together they cost just under `epsilon`.
+    """Scale the noise of all mechanisms by one factor, until they cost just under `epsilon`.
 
     Gives the scaled mechanisms, their ε and the accountant's name.
     """
     best = None
-    # The first guess is the classic Gaussian bound. Each later one is a secant step on log ε against log noise.
+    # The first guess is the classic Gaussian bound. Each later one is a secant step on log ε against
+    # log noise.
     scale, slope, last = math.log(math.sqrt(2 * math.log(1 / delta) + epsilon) / epsilon * 0.8), -1.1, None
     for _ in range(MOST_TRIES if epsilon >= LEAST_EPSILON else 0):
         scaled = tuple(replace(each, noise=each.noise * math.exp(scale)) for each in shape)

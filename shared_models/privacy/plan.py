@@ -53,20 +53,20 @@ def plan_for(protocol: Protocol, site: str) -> Plan:
             shape = tuple(
                 Mechanism(rate * math.sqrt(count / share), rate, count) for *_, share, rate, count in listed
             )
-            mechanisms, *cost = calibrate(shape, budget, privacy.delta)
-            costs.append(cost)
+            mechanisms, cost, accountant = calibrate(shape, budget, privacy.delta)
+            costs.append((cost, accountant))
             for (question, name, share, *_), mechanism in zip(listed, mechanisms, strict=True):
                 releases[question] = Release(name, split, share, mechanism)
-    accountant = " and ".join(sorted({str(name) for _, name in costs}))
-    return Plan(releases, budget, max(float(cost) for cost, _ in costs), privacy.delta, accountant)
+    accountant = " and ".join(sorted({name for _, name in costs}))
+    return Plan(releases, budget, max(cost for cost, _ in costs), privacy.delta, accountant)
 
 
 def histogram_rounds(protocol: Protocol) -> int:
-    """Numbers that declare a range are scaled for free. Categories need one histogram, to be centred."""
+    """Numbers that declare a range are scaled for free. Categories and images need one round."""
     columns = [column for modality in protocol.modalities.values() for column in modality.columns.values()]
     if any(not (column.levels or column.range) for column in columns):
         return HISTOGRAMS
-    return int(any(column.levels for column in columns))
+    return int(any(m.is_image or any(m.levels) for m in protocol.modalities.values()))
 
 
 def clip_norm(protocol: Protocol) -> float:

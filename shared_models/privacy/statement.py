@@ -32,7 +32,7 @@ Statement = dict[str, Any]
 def make_statement(protocol: Protocol, terms: Mapping[str, Terms], seeded: bool) -> Statement | None:
     if protocol.privacy is None:
         return None
-    sites = {}
+    sites: dict[str, Statement] = {}
     for site, own in terms.items():
         plan = plan_for(protocol, site)
         sites[site] = {
@@ -68,7 +68,7 @@ def in_words(study: str, statement: Statement | None) -> str:
         f"All that each site sent is (epsilon, delta)-differentially private for {statement['unit']}. "
         f"The largest epsilon at any site is {statement['epsilon']:.4g}, with delta {statement['delta']:g}. "
         "A site need trust neither the coordinator nor the other sites. A patient is in training or in "
-        "test, and so bears the releases of one alone. Noise is in units of what one patient can add to a "
+        "test, and so bears the releases of one alone. The accountants are Opacus's. Noise is in units of what one patient can add to a "
         f"release: for gradients, a norm of {statement['clip']:.4g}."
     )
     paragraphs += [textwrap.fill(text, 100) for text in [SEEDED] * (not statement["guarantee"]) + [claim]]
@@ -79,7 +79,7 @@ def in_words(study: str, statement: Statement | None) -> str:
 
 def _site_in_words(site: str, own: Statement) -> str:
     lines = [
-        f"{site}: epsilon {own['epsilon']:.4g}, delta {own['delta']:g}, by Opacus's {own['accountant']} accountant",
+        f"{site}: epsilon {own['epsilon']:.4g}, delta {own['delta']:g}, {own['accountant']} accounting",
         f"  {'release':20}{'patients':10}{'times':>6}{'sampled':>9}{'noise':>9}{'share':>7}",
     ]
     row = "  {name:20}{patients:10}{count:6}{rate:9.4g}{noise:9.4g}{share:7.0%}"

@@ -10,6 +10,8 @@ from pydantic import ValidationError
 
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study.document import Study
+from fedquilt.shared_models.study.options import ModelSettings
+from fedquilt.shared_models.study.presets import with_defaults
 
 MOST_BYTES = 20_000_000
 MOST_FAULTS_SHOWN = 10
@@ -107,7 +109,7 @@ def dump_study(study: Study) -> str:
 
 
 def _with_settings(typed: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    typed = dict(typed)
+    typed = _without_presets(typed) if settings else dict(typed)
     for key, value in settings.items():
         *parents, last = key.split(".")
         section = typed
@@ -120,6 +122,22 @@ def _with_settings(typed: dict[str, Any], settings: Mapping[str, Any]) -> dict[s
         if value is None:
             del section[last]
     return typed
+
+
+def _without_presets(typed: dict[str, Any]) -> dict[str, Any]:
+    """A resolved study spells out its presets. Take them out, so that a new preset or budget applies."""
+    model = typed.get("model")
+    if not (isinstance(model, dict) and model.keys() >= ModelSettings.model_fields.keys()):
+        return dict(typed)
+    own, named = parse_study(typed), {"name": model["name"], "preset": model["preset"]}
+    kept: dict[str, Any] = {"model": named, "training": {}, "federation": {}}
+    # Some defaults follow from other keys, so the comparison is made again with those that were kept.
+    for _ in range(2):
+        defaults = with_defaults(own.model_dump(exclude_none=True) | kept)
+        for section in kept:
+            spelt = getattr(own, section).model_dump(exclude_defaults=True)
+            kept[section] |= {k: v for k, v in spelt.items() if str(defaults[section].get(k)) != str(v)}
+    return typed | kept
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

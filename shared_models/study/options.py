@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from fedquilt.shared_models.study.section import Name, Positive, Section
 
 MOST_EPSILON = 10_000
+MOST_NUMBERS_PER_MODALITY = 16_384
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -36,6 +37,8 @@ class ModelSettings(Section):
     def _consistent(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"make width ({self.width}) a multiple of heads ({self.heads})")
+        if self.width * self.tokens > MOST_NUMBERS_PER_MODALITY:
+            raise ValueError(f"make width times tokens no more than {MOST_NUMBERS_PER_MODALITY}")
         if 0 < self.experts < self.top_k:
             raise ValueError(f"make top_k ({self.top_k}) no more than experts ({self.experts})")
         if self.name == "linear" and not self.direct:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.writing import write_table
-from fedquilt.shared_models.metrics import metrics, tally
+from fedquilt.shared_models.metrics import Metrics, metrics, tally
 from fedquilt.simulations.experiments.trials import Trial
 
 FIGURES = ["auc", "accuracy", "macro_f1"]
@@ -32,7 +32,7 @@ def compare_trials(trials: Sequence[Trial], probabilities: Sequence[np.ndarray])
     keys = [*trials[0].varied, "method"]
     runs = figures_table(
         {**trial.varied, "method": trial.method, "seed": trial.seed, "fold": trial.fold}
-        | metrics(tally(predicted, trial.tested.labels))
+        | figures(predicted, trial.tested.labels)
         for trial, predicted in zip(trials, probabilities, strict=True)
     )
     by_seed = figures_table(_joined_by_site(trials, probabilities))
@@ -47,6 +47,12 @@ def compare_trials(trials: Sequence[Trial], probabilities: Sequence[np.ndarray])
     return Comparison(table.reset_index(), sites.astype({"subjects": int}).reset_index(), runs)
 
 
+def figures(probabilities: np.ndarray, labels: np.ndarray) -> Metrics:
+    """Of the subjects that a method predicts for."""
+    predicted = ~np.isnan(probabilities).any(1)
+    return metrics(tally(probabilities[predicted], labels[predicted]))
+
+
 def figures_table(rows: Iterator[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(dict.fromkeys(FIGURES, float))
 
@@ -59,7 +65,10 @@ def _joined_by_site(trials: Sequence[Trial], probabilities: Sequence[np.ndarray]
         first = trials[members[0]]
         predicted = np.concatenate([probabilities[index] for index in members])
         sites = np.concatenate([trials[index].tested.sites for index in members])
+        ids = np.concatenate([trials[index].tested.ids for index in members])
         labels = np.concatenate([trials[index].tested.labels for index in members])
         for site in sorted(set(sites)):
-            figures = metrics(tally(predicted[sites == site], labels[sites == site]))
-            yield {**first.varied, "method": first.method, "site": site, **figures}
+            # A site that only tests is tested in every fold.
+            here = sites == site
+            found = figures(predicted[here], labels[here]) | {"subjects": len(set(ids[here]))}
+            yield {**first.varied, "method": first.method, "site": site, **found}

@@ -18,6 +18,7 @@ from fedquilt.simulations.run import test_probabilities
 
 POOL = "all sites pooled"
 MOST_POOLED_BATCHES = 4
+NO_DIRECT_PATH = {"model.direct": False, "model.stand_in": False}
 
 Predict = Callable[[Study, Consortium, int], np.ndarray]
 
@@ -28,12 +29,16 @@ def federated(study: Study, consortium: Consortium, seed: int) -> np.ndarray:
 
 
 def alone(study: Study, consortium: Consortium, seed: int) -> np.ndarray:
-    """Each site trains on its own subjects. One that has too few classes to train predicts even odds."""
+    """Each site trains on its own subjects. One with a single class predicts even odds.
+
+    A site that only tests has nothing to be compared with, and its subjects get NaN.
+    """
     parts = []
     for site, cohort in consortium.cohorts.items():
         roster = cohort.roster
+        odds = 1 / len(study.classes) if study.terms(site).role == "train" else np.nan
         if len(np.unique(roster.labels[(roster.splits == TRAIN) & cohort.present.any(1)])) < 2:
-            parts.append(np.full(((roster.splits == TEST).sum(), len(study.classes)), 1 / len(study.classes)))
+            parts.append(np.full(((roster.splits == TEST).sum(), len(study.classes)), odds))
         else:
             parts.append(federated(study, replace(consortium, cohorts={site: cohort}), seed))
     return np.concatenate(parts)
@@ -80,9 +85,9 @@ class Method:
 METHODS = {
     "federated": Method("the study as it is"),
     "fedavg": Method("with FedAvg", settings={"federation.aggregation": "fedavg"}),
-    "linear": Method("the direct path alone", settings={"model": {"name": "linear"}}),
-    "network": Method("without the direct path", settings={"model.direct": False}, by_default=False),
-    "mlp": Method("a plain network", settings={"model": {"name": "mlp"}}, by_default=False),
+    "linear": Method("the direct path alone", settings={"model.name": "linear", "model.direct": True}),
+    "network": Method("without the direct path", settings=NO_DIRECT_PATH, by_default=False),
+    "mlp": Method("a plain network", settings={"model.name": "mlp", **NO_DIRECT_PATH}, by_default=False),
     "local": Method("each site alone", alone, private=False),
     "pooled": Method("the study on pooled data", pooled, private=False),
     "logistic": Method("pooled logistic regression", _on_pool(baselines.logistic), private=False),

@@ -11,9 +11,8 @@ from scipy import stats
 
 from fedquilt.client.data.writing import write_table
 from fedquilt.reports.budget_plot import OVERALL, budget_plot
-from fedquilt.shared_models.metrics import metrics, tally
 from fedquilt.shared_models.storage import write_whole
-from fedquilt.simulations.experiments.comparison import figures_table
+from fedquilt.simulations.experiments.comparison import figures, figures_table
 from fedquilt.simulations.experiments.trials import Trial
 
 SEEDS = 5
@@ -53,6 +52,6 @@ def sweep_trials(trials: Sequence[Trial], probabilities: Sequence[np.ndarray]) -
 def _rows(trial: Trial, predicted: np.ndarray) -> Iterator[dict[str, Any]]:
     sites, labels = trial.tested.sites, trial.tested.labels
     run = {**trial.varied, "method": trial.method, "seed": trial.seed, "fold": trial.fold}
-    yield {**run, "site": OVERALL, **metrics(tally(predicted, labels))}
+    yield {**run, "site": OVERALL, **figures(predicted, labels)}
     for site in dict.fromkeys(sites):
-        yield {**run, "site": site, **metrics(tally(predicted[sites == site], labels[sites == site]))}
+        yield {**run, "site": site, **figures(predicted[sites == site], labels[sites == site])}

@@ -60,7 +60,9 @@ class Design:
         for method in self.methods:
             if method not in METHODS:
                 raise UserError(f"--methods: there is no method '{method}'. {suggest(method, METHODS)}")
-        if not (self.methods and all(self.varied.values())) or min(self.folds or 1, self.seeds or 1) < 1:
+        if not (self.methods and all(self.varied.values())) or any(
+            n is not None and n < 1 for n in (self.folds, self.seeds)
+        ):
             raise UserError(
                 "Give at least one method, one fold, one seed, and one value for each varied key."
             )
@@ -80,7 +82,8 @@ def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
             sources[key] = _read(study, progress)
         return sources[key]
 
-    for epsilon, *values in itertools.product(design.epsilons or [None], *design.varied.values()):
+    budgets: Sequence[Any] = design.epsilons or [None]
+    for epsilon, *values in itertools.product(budgets, *design.varied.values()):
         settings = dict(zip(design.varied, values, strict=True))
         variant, shown = vary(study, settings), {key: _as_text(value) for key, value in settings.items()}
         if epsilon is not None:
@@ -90,6 +93,8 @@ def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
             )
         own_split = source(variant)[2]
         folds = 1 if own_split else design.folds or variant.split.folds
+        if folds > 1 and any(key.partition(".")[0] == "split" for key in design.varied):
+            raise UserError("--vary: the folds already set 'split'. Add --folds 1 to vary it yourself.")
         seeds = design.seeds or (SEEDS_FOR_OWN_SPLIT if own_split else 1)
         if len(trials) + folds * seeds * len(design.methods) > MOST_TRIALS:
             raise UserError(f"That is more than {MOST_TRIALS:,} runs. Use fewer folds, seeds or values.")
@@ -127,7 +132,7 @@ def run_trials(trials: Sequence[Trial], out: Path, resume: bool, progress: Progr
         joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(jobs), 1
     ):
         progress.update("runs", len(files) - len(waiting) + done, len(files))
-    return [safetensors.numpy.load_file(files[key])["probabilities"] for key in keys]
+    return [_load(files[key]) for key in keys]
 
 
 def _run(study: Study, method: str, seed: int, file: Path) -> None:
@@ -135,8 +140,18 @@ def _run(study: Study, method: str, seed: int, file: Path) -> None:
     write_whole(file, safetensors.numpy.save({"probabilities": np.ascontiguousarray(probabilities)}))
 
 
+def _load(file: Path) -> np.ndarray:
+    try:
+        return safetensors.numpy.load_file(file)["probabilities"]
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise UserError(f"{file} is damaged. Remove it, and its run will be done again.") from error
+
+
 def _read(study: Study, progress: Progress) -> tuple[Tested, str, bool]:
-    consortium = load_sites(study)
+    try:
+        consortium = load_sites(study)
+    except UserError as error:
+        raise UserError(f"In fold {study.split.fold}: {error}" if study.split.fold else str(error)) from error
     progress.note(*consortium.notes, *idle_settings(study))
     check_budgets(study, consortium.policies.values())
     if consortium.own_split:
