@@ -46,10 +46,14 @@ def to_batch(cohort: Cohort, protocol: Protocol, scalings: Mapping[str, Scaling]
     """Scale a cohort. A modality that has no scaling was never trained, and counts as missing."""
     usable = np.array([name in scalings and name in cohort.values for name in protocol.modalities])
     present = cohort.present & usable
-    values = tuple(
-        torch.from_numpy(scalings[name].apply(modality, cohort.values[name], present[:, index]))
-        if usable[index]
-        else None
-        for index, (name, modality) in enumerate(protocol.modalities.items())
-    )
-    return Batch(values, torch.from_numpy(present), torch.tensor(cohort.roster.labels, dtype=torch.long))
+
+    def scaled(tables: Mapping[str, np.ndarray]) -> dict[int, torch.Tensor]:
+        return {
+            index: torch.from_numpy(scalings[name].apply(modality, tables[name], present[:, index]))
+            for index, (name, modality) in enumerate(protocol.modalities.items())
+            if usable[index] and name in tables
+        }
+
+    values, labels = scaled(cohort.values), torch.tensor(cohort.roster.labels, dtype=torch.long)
+    in_order = tuple(values.get(index) for index in range(len(usable)))
+    return Batch(in_order, torch.from_numpy(present), labels, noised=scaled(cohort.noised))

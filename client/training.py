@@ -68,6 +68,7 @@ def train(
     picks: np.ndarray,
     trainable: Collection[str],
     draws: Draws,
+    teacher: np.ndarray | None = None,
 ) -> Trained:
     """Take a step on each row of `picks`, changing the `trainable` components of the core in place."""
     network = optimiser.network
@@ -81,11 +82,11 @@ def train(
         for part in network.components.slices[name]
     ]
     seen = subjects.take(torch.from_numpy(picks.ravel()).to(device))
-    if network.direct is not None:
+    if network.direct is not None and protocol.model.stand_in:
         seen = replace(seen, direct_worth=network.direct.worth(seen))
     losses, usages = [], []
     for first in range(0, picks.size, picks.shape[1]):
-        batch = seen.take(slice(first, first + picks.shape[1]))
+        batch = network.taught(seen.take(slice(first, first + picks.shape[1])), teacher)
         output = network.core(batch, Rows.of(batch.present, draws))
         loss = output.loss(batch.labels).mean()
         network.gradient.zero_()

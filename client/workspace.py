@@ -37,13 +37,17 @@ class Workspace:
         )
         self.trainable = tuple(name for name in network.components.slices if can_train(name, self.modalities))
         present = cohort.present & np.isin(list(protocol.modalities), self.modalities)
-        values = {
-            name: cohort.values[name]
-            if name in cohort.values
-            else np.full((len(cohort), len(protocol.modalities[name].levels)), np.nan)
-            for name in self.modalities
-        }
-        self._cohort = replace(cohort, values=values, present=present)
+
+        def held(tables: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+            return (
+                tables[name]
+                if name in tables
+                else np.full((len(cohort), protocol.modalities[name].width), np.nan)
+            )
+
+        values = {name: held(cohort.values, name) for name in self.modalities}
+        noised = {m: held(cohort.noised, m) for m in self.modalities if protocol.modalities[m].training_noise}
+        self._cohort = replace(cohort, values=values, present=present, noised=noised)
         self._scaled_by: list[tuple[str, bytes]] = []
         self._batches: dict[int, Batch] = {}
         self._patients: dict[int, np.ndarray] = {}

@@ -8,12 +8,12 @@ import numpy as np
 
 from fedquilt.server.fleet import Fleet
 from fedquilt.server.private.survey import PrivateCensus, PrivateScaling
-from fedquilt.server.private.training import PrivateTraining
+from fedquilt.server.private.training import PrivateStudent, PrivateTraining
 from fedquilt.server.stages import closing, scaling
 from fedquilt.server.stages.agree import Agree
 from fedquilt.server.stages.direct import DirectStage
 from fedquilt.server.stages.stage import Stage
-from fedquilt.server.stages.training import TrainingStage
+from fedquilt.server.stages.training import StudentStage, TrainingStage
 from fedquilt.server.state import Findings, RoundRecord, ServerState
 from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.networks.network import Network
@@ -25,12 +25,18 @@ from fedquilt.shared_models.study import Study
 def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
     if study.privacy:
         survey = [PrivateScaling] * bool(histogram_rounds(study))
-        return [Agree, PrivateCensus, *survey, PrivateTraining, closing.Test]
+        return [
+            Agree,
+            PrivateCensus,
+            *survey,
+            *[PrivateTraining, PrivateStudent][: study.model.stages],
+            closing.Test,
+        ]
     kinds: list[type[Stage[Any, Any]]] = [Agree, scaling.CensusStage, scaling.Quartiles, scaling.Standardise]
     if network.direct:
         kinds.append(DirectStage)
     if network.core:
-        kinds.append(TrainingStage)
+        kinds += [TrainingStage, StudentStage][: study.model.stages]
     if network.direct and network.core:
         kinds.append(closing.Blend)
     return [*kinds, closing.Centres, closing.Test]

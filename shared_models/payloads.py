@@ -98,6 +98,7 @@ class AskUpdate(Question):
     steps: int
     steps_so_far: int
     warming_up: bool
+    teacher: np.ndarray | None = None  # the weights of the stage before
 
 
 @dataclass(frozen=True)
@@ -180,6 +181,7 @@ class AskGradient(Question):
     scalings: dict[str, Scaling]
     weights: np.ndarray
     blend: np.ndarray
+    teacher: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def update(site: Workspace, question: AskUpdate, generator: np.random.Generator)
     picks = pick_batches(training.present, size, question.steps, question.warming_up, generator)
     trainable = [name for name in network.core_components if name in site.trainable]
     optimiser = Optimiser(network, protocol.training, question.squares, question.steps_so_far)
-    trained = train(optimiser, protocol, training, picks, trainable, Draws(generator))
+    trained = train(optimiser, protocol, training, picks, trainable, Draws(generator), question.teacher)
     if protocol.federation.aggregation == "fedavg":
         weights = dict.fromkeys(trainable, float(len(training)))
     else:

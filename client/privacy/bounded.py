@@ -105,6 +105,7 @@ def gradient(site: Workspace, question: payloads.AskGradient, sampling: Sampling
     for subjects in _sample(patients, sampling, subjects_at_once(site.protocol)):
         batch = training.take(torch.from_numpy(subjects).to(network.flat.device))
         owners = torch.from_numpy(pd.factorize(patients[subjects])[0]).to(network.flat.device)
+        batch = network.taught(batch, question.teacher)
         calls: list[Call] = []
         losses = network(batch, Rows.of(batch.present, draws, calls), question.blend.tolist()).loss(
             batch.labels

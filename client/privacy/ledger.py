@@ -104,7 +104,8 @@ class Ledger:
             if (earlier := _earlier_reply(database, account, request, release)) is not None:
                 return earlier
             charge = database.execute(
-                "INSERT INTO charges (run, request, release, patients, noise, rate) VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT INTO charges (run, request, release, patients, noise, rate) "
+                "VALUES (?, ?, ?, ?, ?, ?)",
                 (
                     account.key,
                     request,
@@ -116,8 +117,8 @@ class Ledger:
             ).lastrowid
             database.execute(
                 "DELETE FROM replies WHERE charge IN (SELECT charge FROM (SELECT charge, SUM(LENGTH(reply)) "
-                "OVER (ORDER BY charge DESC) AS newer FROM replies JOIN charges ON id = charge WHERE run = ?) "
-                "WHERE newer > ?)",
+                "OVER (ORDER BY charge DESC) AS newer FROM replies JOIN charges ON id = charge "
+                "WHERE run = ?) WHERE newer > ?)",
                 (account.key, KEPT_REPLY_BYTES),
             )
             database.execute("INSERT INTO replies VALUES (?, ?)", (charge, reply))

@@ -51,6 +51,7 @@ class PrivateTraining(Stage[NoisyDescent, Gradient]):
     name = "training"
     work = NoisyDescent
     answer = Gradient
+    taught = False
 
     @property
     def most_rounds(self) -> int:
@@ -63,7 +64,12 @@ class PrivateTraining(Stage[NoisyDescent, Gradient]):
         return NoisyDescent(Optimiser(findings.fit.weights), findings.fit.weights)
 
     def ask(self, findings: Findings, work: NoisyDescent) -> AskGradient:
-        return AskGradient(findings.fit.scalings, work.optimiser.weights, BLEND)
+        return AskGradient(
+            findings.fit.scalings,
+            work.optimiser.weights,
+            BLEND,
+            findings.fit.weights if self.taught else None,
+        )
 
     def advance(
         self, findings: Findings, work: NoisyDescent, replies: Replies[Gradient]
@@ -97,7 +103,7 @@ class PrivateTraining(Stage[NoisyDescent, Gradient]):
             pace = CORE_BESIDE_DIRECT if self.network.direct else CORE_ALONE
         else:
             pace = replace(DIRECT, walk=DIRECT.walk / math.sqrt(count_columns(self.protocol)))
-        rate = min(pace.walk / (noise * math.sqrt(self.most_rounds)), pace.most)
+        rate = min(pace.walk / (noise * math.sqrt(self.most_rounds * self.protocol.model.stages)), pace.most)
         if federation.optimiser == "adam":
             return 1 / patients
         return privacy.pace * (1 - federation.momentum) * rate / patients
@@ -114,3 +120,10 @@ class PrivateTraining(Stage[NoisyDescent, Gradient]):
         return findings.with_fit(
             baseline=logits - logits.mean(), centres=evidence - evidence.mean(1, keepdims=True)
         )
+
+
+class PrivateStudent(PrivateTraining):
+    """The teacher's weights came from noised sums, so teaching by them costs nothing more."""
+
+    name = "student"
+    taught = True

@@ -39,6 +39,7 @@ class TrainingStage(Stage[Descent, Update]):
     name = "training"
     work = Descent
     answer = Update
+    taught = False
 
     @property
     def most_rounds(self) -> int:
@@ -59,6 +60,7 @@ class TrainingStage(Stage[Descent, Update]):
             steps=settings.local_steps if work.done < settings.rounds else 0,
             steps_so_far=settings.local_steps * work.done,
             warming_up=work.done < settings.warmup_rounds,
+            teacher=findings.fit.weights if self.taught else None,
         )
 
     def advance(self, findings: Findings, work: Descent, replies: Replies[Update]) -> Outcome[Descent]:
@@ -95,3 +97,10 @@ class TrainingStage(Stage[Descent, Update]):
             work.averaged, optimiser.weights, self.protocol.training.averaging, work.done
         )
         return replace(work, optimiser=optimiser, averaged=averaged, done=work.done + 1)
+
+
+class StudentStage(TrainingStage):
+    """The core starts from the stage before, whose weights stay fixed as its teacher."""
+
+    name = "student"
+    taught = True

@@ -1,8 +1,8 @@
 """What goes into a network, and what comes out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
@@ -22,18 +22,27 @@ class Batch:
     present: Tensor  # bool [subjects, modalities]
     labels: Tensor  # [subjects]; read by losses alone
     direct_worth: Tensor | None = None  # from `DirectPath.worth`, where that path is already fitted
+    noised: dict[int, Tensor] = field(default_factory=dict)  # by modality: its values from noised images
+    teacher: tuple[Tensor, Tensor] | None = None  # the features and logits of the stage before
 
     def __len__(self) -> int:
         return len(self.present)
 
     def take(self, subjects: Tensor | slice) -> Self:
-        values = tuple(None if table is None else table[subjects] for table in self.values)
-        worth = None if self.direct_worth is None else self.direct_worth[subjects]
-        return type(self)(values, self.present[subjects], self.labels[subjects], worth)
+        return self._map(lambda tensor: tensor[subjects])
 
     def to(self, device: torch.device) -> Self:
-        values = tuple(None if table is None else table.to(device) for table in self.values)
-        return replace(self, values=values, present=self.present.to(device), labels=self.labels.to(device))
+        return self._map(lambda tensor: tensor.to(device))
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)(
+            tuple(None if table is None else change(table) for table in self.values),
+            change(self.present),
+            change(self.labels),
+            None if self.direct_worth is None else change(self.direct_worth),
+            {index: change(table) for index, table in self.noised.items()},
+            self.teacher and (change(self.teacher[0]), change(self.teacher[1])),
+        )
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,7 @@ class Output:
     stand_in: Tensor | None = (
         None  # as `evidence`: the direct path's part, for the modalities that are missing
     )
+    features: Tensor | None = None  # [subjects, features], for a later stage to learn from
 
     def loss(self, labels: Tensor) -> Tensor:
         """One loss per subject."""
@@ -66,13 +76,15 @@ class Core(nn.Module, ABC):
 
 
 def component(kind: str, name: str | int) -> str:
-    """A component's name, such as `generator/labs` or `expert/3`."""
+    """A component's name, such as `generator/labs`, `expert/3` or `proxy/oct/1`."""
     return f"{kind}/{name}"
 
 
 def can_train(name: str, modalities: Collection[str]) -> bool:
     """Whether a site with these modalities can train a component. A generator needs a second modality."""
     kind, _, modality = name.partition("/")
+    if kind == "proxy":
+        return modality.rpartition("/")[0] in modalities
     if kind == "generator":
         return modality in modalities and len(modalities) > 1
     return modality in modalities or kind not in ("tokenizer", "direct")

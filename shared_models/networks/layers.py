@@ -35,13 +35,16 @@ class Linear(Layer):
 
     def forward(self, values: Tensor, rows: Rows) -> Tensor:
         groups, inputs, outputs = self.weight.shape
+        weight, bias = (
+            (self.weight, self.bias) if rows.learns else (self.weight.detach(), _detached(self.bias))
+        )
         if groups == 1 or min(rows.counts) == max(rows.counts):
             stacked = values.reshape(groups, -1, inputs)
-            flat = stacked @ self.weight if self.bias is None else self.bias.baddbmm(stacked, self.weight)
+            flat = stacked @ weight if bias is None else bias.baddbmm(stacked, weight)
         else:
-            biases = [None] * groups if self.bias is None else self.bias[:, 0].unbind()
-            parts = zip(values.split(list(rows.counts)), self.weight.unbind(), biases, strict=True)
-            flat = torch.cat([functional.linear(part, weight.T, bias) for part, weight, bias in parts])
+            biases = [None] * groups if bias is None else bias[:, 0].unbind()
+            parts = zip(values.split(list(rows.counts)), weight.mT.unbind(), biases, strict=True)
+            flat = torch.cat([functional.linear(*part) for part in parts])
         return rows.record(self, values, flat.view(*values.shape[:-1], outputs))
 
 
@@ -55,6 +58,17 @@ class Learned(Layer):
             counts = torch.tensor(rows.counts, device=self.weight.device)
             copies = self.weight.repeat_interleave(counts, dim=0, output_size=len(rows.subjects))
         return rows.record(self, None, copies)
+
+
+def _detached(values: Tensor | None) -> Tensor | None:
+    return None if values is None else values.detach()
+
+
+def each_modality(layer: Linear, values: Tensor, rows: Rows) -> Tensor:
+    """Apply a layer that has a group per modality to [subjects, modalities, inputs]."""
+    subjects, modalities, _ = values.shape
+    outputs = layer(values.transpose(0, 1).flatten(0, 1), rows.repeated(modalities))
+    return outputs.view(modalities, subjects, -1).transpose(0, 1)
 
 
 def normalise(values: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.networks.contract import SHARED, Batch, Core, Output
 from fedquilt.shared_models.networks.layers import Linear
 from fedquilt.shared_models.networks.rows import Rows
-from fedquilt.shared_models.networks.tokenizers import build_tokenizers, drop_modalities
+from fedquilt.shared_models.networks.tokenizers import build_tokenizers, drop_modalities, with_noise
 from fedquilt.shared_models.study import ModelSettings
 
 
@@ -24,7 +24,7 @@ class Mlp(Core):
 
     def forward(self, batch: Batch, rows: Rows) -> Output:
         visible = drop_modalities(batch.present, self.settings.modality_dropout, rows)
-        tokens = self.tokenizers(batch, rows) * visible[..., None, None]
+        tokens = self.tokenizers(with_noise(batch, rows), rows) * visible[..., None, None]
         hidden = functional.gelu(self.hidden(tokens.flatten(1), rows))
         logits = self.head(rows.dropout(hidden, self.settings.dropout), rows)
         return Output(logits, logits.new_zeros(*visible.shape, logits.shape[1]))

@@ -1,6 +1,7 @@
 """The one network contract. Training, privacy, aggregation and prediction know no network by name."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -13,12 +14,17 @@ from fedquilt.shared_models.networks.cerd.core import Cerd
 from fedquilt.shared_models.networks.components import Components
 from fedquilt.shared_models.networks.contract import Batch, Core, Output
 from fedquilt.shared_models.networks.direct import DirectPath
+from fedquilt.shared_models.networks.imdr.core import Imdr
 from fedquilt.shared_models.networks.layers import Layer
 from fedquilt.shared_models.networks.mlp import Mlp
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings, Protocol
 
-CORES: dict[str, Callable[[Mapping[str, Shape], int, ModelSettings], Core]] = {"cerd": Cerd, "mlp": Mlp}
+CORES: dict[str, Callable[[Mapping[str, Shape], int, ModelSettings], Core]] = {
+    "cerd": Cerd,
+    "imdr": Imdr,
+    "mlp": Mlp,
+}
 DIRECT_PIECES = 5
 
 
@@ -66,6 +72,17 @@ class Network(nn.Module):
 
     def load(self, weights: np.ndarray) -> None:
         self.flat.copy_(torch.tensor(weights))
+
+    @torch.no_grad()
+    def taught(self, batch: Batch, teacher: np.ndarray | None) -> Batch:
+        """The batch with what the core makes of it under an earlier stage's weights, if there are any."""
+        if teacher is None or self.core is None:
+            return batch
+        own = self.flat.clone()
+        self.load(teacher)
+        output = self.core(batch, Rows.of(batch.present))
+        self.flat.copy_(own)
+        return replace(batch, teacher=(output.features, output.logits))
 
     def forward(self, batch: Batch, rows: Rows, blend: tuple[float, float]) -> Output:
         """The direct path's output and the core's, added with the weights in `blend` where there are both."""

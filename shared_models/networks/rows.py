@@ -21,6 +21,9 @@ class Draws:
         words = self._generator.bit_generator.random_raw(count // 8 + 1)
         return torch.from_numpy(words.view(np.uint8)[:count].reshape(shape))
 
+    def normal(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.from_numpy(self._generator.standard_normal(shape, dtype=np.float32))
+
 
 @dataclass(frozen=True)
 class Call:
@@ -40,6 +43,7 @@ class Rows:
     counts: tuple[int, ...]  # how many rows belong to each group of a layer, in order
     draws: Draws | None = None  # None outside training
     calls: list[Call] | None = None  # None outside a private step
+    learns: bool = True  # whether a linear layer's weights get this call's gradient
 
     @classmethod
     def of(cls, present: Tensor, draws: Draws | None = None, calls: list[Call] | None = None) -> Self:
@@ -51,9 +55,12 @@ class Rows:
         return self.draws is not None
 
     def record(self, layer: nn.Module, inputs: Tensor | None, outputs: Tensor) -> Tensor:
-        if self.calls is not None:
+        if self.calls is not None and self.learns:
             self.calls.append(Call(layer, inputs, outputs, self))
         return outputs
+
+    def frozen(self) -> Self:
+        return replace(self, learns=False)
 
     def repeated(self, groups: int) -> Self:
         """Every subject once for each group."""
@@ -76,6 +83,11 @@ class Rows:
         if self.draws is None or not rate:
             return torch.zeros_like(like, dtype=torch.bool)
         return self.draws.bytes(like.shape).to(like.device) < min(round(rate * 256), 255)
+
+    def normal(self, like: Tensor) -> Tensor:
+        """Standard Gaussian noise for a [subjects, ...] tensor."""
+        assert self.draws is not None
+        return self.draws.normal(like.shape).to(like)
 
     def dropout(self, values: Tensor, rate: float) -> Tensor:
         """Inverted dropout on a [subjects, ...] tensor."""

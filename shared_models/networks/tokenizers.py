@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +10,13 @@ from torch.nn import functional
 
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.networks.contract import Batch, component
-from fedquilt.shared_models.networks.layers import Learned, Linear
+from fedquilt.shared_models.networks.layers import Learned, Linear, each_modality
 from fedquilt.shared_models.networks.pieces import Pieces
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings
 
 REACH = 3.0
+NOISED_SHARE = 0.5
 FULL_STRENGTH_INPUTS = 4
 FIRST_BIN_GATE, BIN_GATE_PACE = 0.1, 10.0
 
@@ -65,9 +67,7 @@ class DenseTokenizers(nn.Module):
             [nothing if table is None else first(table, rows) for first, table in layers], dim=1
         )
         hidden = rows.dropout(functional.gelu(hidden), self.settings.dropout)
-        modalities = hidden.shape[1]
-        tokens = self.second(hidden.transpose(0, 1).flatten(0, 1), rows.repeated(modalities))
-        return tokens.view(modalities, len(batch), self.settings.tokens, -1).transpose(0, 1)
+        return each_modality(self.second, hidden, rows).unflatten(2, (self.settings.tokens, -1))
 
 
 class ChunkTokenizers(nn.Module):
@@ -101,3 +101,16 @@ def drop_modalities(present: Tensor, rate: float, rows: Rows) -> Tensor:
     """Modality dropout: which modalities stay visible. A subject that would lose them all loses none."""
     kept = present & ~rows.chance(present, rate)
     return torch.where(kept.any(1, keepdim=True), kept, present)
+
+
+def with_noise(batch: Batch, rows: Rows) -> Batch:
+    """In training, each modality that has a noised view shows it half of the time."""
+    if not (rows.training and batch.noised):
+        return batch
+    swapped = rows.chance(batch.present, NOISED_SHARE)
+    values = list(batch.values)
+    for index, noised in batch.noised.items():
+        clean = values[index]
+        assert clean is not None
+        values[index] = torch.where(swapped[:, index, None], noised, clean)
+    return replace(batch, values=tuple(values))

@@ -42,7 +42,13 @@ def plan_for(protocol: Protocol, site: str) -> Plan:
         "training": [
             (payloads.AskClassCounts, "class counts", CLASS_COUNT_SHARE, 1.0, 1),
             (payloads.AskColumnCounts, "column histograms", histograms * HISTOGRAM_SHARE, 1.0, histograms),
-            (payloads.AskGradient, "gradients", rest, privacy.sample_rate, protocol.training.rounds),
+            (
+                payloads.AskGradient,
+                "gradients",
+                rest,
+                privacy.sample_rate,
+                protocol.training.rounds * protocol.model.stages,
+            ),
         ],
         "test": [(payloads.AskScores, "test scores", 1.0, 1.0, 1)],
     }

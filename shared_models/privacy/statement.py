@@ -68,7 +68,8 @@ def in_words(study: str, statement: Statement | None) -> str:
         f"All that each site sent is (epsilon, delta)-differentially private for {statement['unit']}. "
         f"The largest epsilon at any site is {statement['epsilon']:.4g}, with delta {statement['delta']:g}. "
         "A site need trust neither the coordinator nor the other sites. A patient is in training or in "
-        "test, and so bears the releases of one alone. The accountants are Opacus's. Noise is in units of what one patient can add to a "
+        "test, and so bears the releases of one alone. The accountants are Opacus's. Noise is in units "
+        "of what one patient can add to a "
         f"release: for gradients, a norm of {statement['clip']:.4g}."
     )
     paragraphs += [textwrap.fill(text, 100) for text in [SEEDED] * (not statement["guarantee"]) + [claim]]

@@ -77,6 +77,10 @@ class Protocol(Section):
                 raise ValueError(
                     f"privacy.delta: make it well under 1 / {terms.patients}, the size of {site}"
                 )
+        if self.privacy and self.model.name == "imdr" and self.model.logit_loss == "relations":
+            raise ValueError(
+                "model.logit_loss: 'relations' couples patients, so it is not private. Remove it"
+            )
         if self.privacy and self.model.stand_in:
             raise ValueError(
                 "model.stand_in needs a direct path fitted first, which is not private. Remove it"

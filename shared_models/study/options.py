@@ -14,7 +14,7 @@ Weight = Annotated[float, Field(ge=0)]
 
 
 class ModelSettings(Section):
-    name: Literal["cerd", "linear", "mlp"]
+    name: Literal["cerd", "imdr", "linear", "mlp"]
     preset: Literal["auto", "paper"]
     direct: bool
     bins: Annotated[int, Field(ge=0, le=64)]
@@ -32,6 +32,19 @@ class ModelSettings(Section):
     experts: Annotated[int, Field(ge=0, le=64)]
     top_k: Annotated[int, Field(ge=1)]
     decomposition: bool
+    proxies: Annotated[int, Field(ge=0, le=256)]
+    distributions: bool
+    disentangle: bool
+    distillation: Literal["self", "teacher", "none"]
+    logit_loss: Literal["softened", "relations"]
+    temperature: Positive
+    information_weight: Weight
+    proxy_weight: Weight
+
+    @property
+    def stages(self) -> int:
+        """How many times the core is trained. A later stage has the one before as its teacher."""
+        return 2 if self.name == "imdr" and self.distillation == "teacher" else 1
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

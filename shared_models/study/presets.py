@@ -2,7 +2,15 @@
 
 from typing import Any
 
-_SWITCHES = {"reconstruction": "generate", "decomposition": True}
+_SWITCHES = {
+    "reconstruction": "generate",
+    "decomposition": True,
+    "distributions": True,
+    "disentangle": True,
+    "temperature": 2.0,
+    "information_weight": 0.001,
+    "proxy_weight": 1.0,
+}
 
 _MODEL: dict[str, dict[str, Any]] = {
     "auto": {
@@ -20,6 +28,9 @@ _MODEL: dict[str, dict[str, Any]] = {
         "generator_layers": 1,
         "experts": 4,
         "top_k": 2,
+        "proxies": 4,
+        "distillation": "self",
+        "logit_loss": "softened",
     },
     "paper": {
         **_SWITCHES,
@@ -36,10 +47,17 @@ _MODEL: dict[str, dict[str, Any]] = {
         "generator_layers": 2,
         "experts": 16,
         "top_k": 4,
+        "proxies": 16,
+        "distillation": "teacher",
+        "logit_loss": "relations",
     },
 }
 
-_NETWORK: dict[str, dict[str, Any]] = {"linear": {"direct": True}, "mlp": {"direct": False}}
+_NETWORK: dict[str, dict[str, Any]] = {
+    "linear": {"direct": True},
+    "mlp": {"direct": False},
+    "imdr": {"modality_dropout": 0.4},
+}
 
 _TRAINING: dict[str, dict[str, Any]] = {
     "auto": {
@@ -67,7 +85,10 @@ _TRAINING: dict[str, dict[str, Any]] = {
 }
 
 # Under privacy the noise regularises, and every input adds to the norm that is clipped.
-_PRIVATE_MODEL: dict[str, dict[str, Any]] = {"auto": {"bins": 0, "dropout": 0.0}, "paper": {}}
+_PRIVATE_MODEL: dict[str, dict[str, Any]] = {
+    "auto": {"bins": 0, "dropout": 0.0},
+    "paper": {"logit_loss": "softened"},
+}
 _BINS_FROM_EPSILON, _PRIVATE_BINS = 2.0, 8
 _PRIVATE_TRAINING = {"rounds": 40}
 
@@ -93,7 +114,10 @@ def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
     federation = study.get("federation")
     return {
         **study,
-        "model": _filled(model, {"stand_in": False if private else _get(model, "direct")}),
+        "model": _filled(
+            model,
+            {"stand_in": _get(model, "direct") if _get(model, "name") == "cerd" and not private else False},
+        ),
         "training": training,
         "federation": _filled(federation, _ADAM if _get(federation, "optimiser") == "adam" else step),
     }

@@ -12,7 +12,7 @@ from fedquilt.shared_models.networks.cerd.reconstruction import Fill, Generators
 from fedquilt.shared_models.networks.contract import SHARED, Batch, Core, Output
 from fedquilt.shared_models.networks.layers import Learned
 from fedquilt.shared_models.networks.rows import Rows
-from fedquilt.shared_models.networks.tokenizers import build_tokenizers, drop_modalities
+from fedquilt.shared_models.networks.tokenizers import build_tokenizers, drop_modalities, with_noise
 from fedquilt.shared_models.study import ModelSettings
 
 # From this many numbers per modality, skipping unwanted rows saves more than it costs in Python.
@@ -42,7 +42,7 @@ class Cerd(Core):
 
     def forward(self, batch: Batch, rows: Rows) -> Output:
         visible = drop_modalities(batch.present, self.settings.modality_dropout, rows)
-        tokens, positions = self.tokenizers(batch, rows), self.positions(rows)
+        tokens, positions = self.tokenizers(with_noise(batch, rows), rows), self.positions(rows)
         if self.fill is None:
             fill, known = Fill(torch.zeros_like(tokens)), visible
         else:

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from fedquilt.shared_models.networks.attention import HIDDEN, SelfAttention
 from fedquilt.shared_models.networks.contract import SHARED
-from fedquilt.shared_models.networks.layers import Linear, masked_mean, normalise
+from fedquilt.shared_models.networks.layers import Linear, each_modality, masked_mean, normalise
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings
 
@@ -25,18 +25,14 @@ class Decomposition(nn.Module):
         self.weigh = Linear(SHARED, width, modalities)
 
     def forward(self, features: Tensor, known: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        subjects, modalities = known.shape
         refined = normalise(features + self.extractor(features, known, rows))  # Eq. 9
         summary = masked_mean(refined, known)
-
-        each = rows.repeated(modalities)
-        residuals = (refined - summary[:, None]).transpose(0, 1).flatten(0, 1)
-        cues = functional.gelu(self.cues(residuals, each)) * known.T.reshape(-1, 1)  # Eq. 10
-        side_by_side = cues.view(modalities, subjects, -1).transpose(0, 1).flatten(1)
-        scores = self.weigh(functional.gelu(self.weigh_hidden(side_by_side, rows)), rows)
+        cues = (
+            functional.gelu(each_modality(self.cues, refined - summary[:, None], rows)) * known[..., None]
+        )  # Eq. 10
+        scores = self.weigh(functional.gelu(self.weigh_hidden(cues.flatten(1), rows)), rows)
         weights = scores.masked_fill(~known, HIDDEN).softmax(1)  # Eq. 12
-
-        evidence = weights[..., None] * self.heads(cues, each).view(modalities, subjects, -1).transpose(0, 1)
+        evidence = weights[..., None] * each_modality(self.heads, cues, rows)
         return self.shared_head(summary, rows) + evidence.sum(1), evidence  # Eq. 11
 
 

@@ -1,0 +1,1 @@
+"""IMDR: the Incomplete Modality Disentangled Representation network."""
