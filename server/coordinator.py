@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedquilt.server.asking import Round
 from fedquilt.server.fleet import Fleet
 from fedquilt.server.private.survey import PrivateCensus, PrivateScaling
 from fedquilt.server.private.training import PrivateStudent, PrivateTraining
@@ -65,9 +66,11 @@ class Coordinator:
             stage, number = self.stages[state.stage], len(state.history) + 1
             work = stage.begin(state.findings) if state.work is None else state.work
             request = Request(stage.ask(state.findings, work), protocol, number, self.seed, self.run)
-            replies = fleet.ask(request, stage.answer, stage.by_site, stage.weights(state.findings))
-            outcome = stage.advance(state.findings, work, replies)
-            record = RoundRecord(number, stage.name, replies.left_out, outcome.loss, outcome.validation_loss)
+            findings, replies = Round(fleet, self.stages[: state.stage], stage, request).hold(state.findings)
+            outcome = stage.advance(findings, work, replies)
+            record = RoundRecord(
+                number, stage.name, replies.left_out, outcome.loss, outcome.validation_loss, replies.ignored
+            )
             next_stage = state.stage + (outcome.work is None)
             state = ServerState(outcome.findings, next_stage, outcome.work, (*state.history, record))
             yield state

@@ -33,6 +33,9 @@ def summarise(protocol: Protocol, state: ServerState, privacy: Statement | None)
             "modalities": names[census.together.diagonal() > 0 if census else terms.modalities].tolist(),
             "rounds_left_out": left_out[site],
         }
+    for site in sorted(left_out.keys() - findings.terms.keys()):
+        never_joined = {"training_subjects": 0, "modalities": [], "rounds_left_out": left_out[site]}
+        summary["sites"][site] = dict.fromkeys(summary["test"]) | never_joined
     together = findings.fit.together
     pairs = itertools.combinations(np.flatnonzero(together.diagonal()), 2)
     return {
@@ -79,6 +82,9 @@ def _total(scores: Mapping[str, Scores]) -> Scores:
 
 
 def history_table(state: ServerState) -> pd.DataFrame:
-    rows = [vars(record) | {"left_out": "|".join(record.left_out)} for record in state.history]
-    table = pd.DataFrame(rows, columns=["round", "stage", "loss", "validation_loss", "left_out"])
+    rows = [
+        vars(record) | {"left_out": "|".join(record.left_out), "ignored": "|".join(record.ignored)}
+        for record in state.history
+    ]
+    table = pd.DataFrame(rows, columns=["round", "stage", "loss", "validation_loss", "left_out", "ignored"])
     return table.astype({"loss": float, "validation_loss": float})

@@ -17,7 +17,7 @@ from fedquilt.shared_models.study import Study, dump_study, parse_study, resolve
 FORMAT = 1
 RECORD = "run.json"
 STUDY = "study.yaml"
-MAY_CHANGE = ("data", "training.device")
+MAY_CHANGE = ("data", "training.device", "federation.quorum", "federation.deadline")
 CHECKPOINT = "checkpoint.safetensors"
 # Without privacy, rounds are repeatable, so quick ones need not each be saved.
 SECONDS_BETWEEN_CHECKPOINTS = 1.0

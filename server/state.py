@@ -7,6 +7,7 @@ import numpy as np
 
 from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.payloads import Census, Scores, Terms
+from fedquilt.shared_models.study import Protocol
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,15 @@ class Findings:
     scores: dict[str, Scores] = field(default_factory=dict)  # by site
     final_direct: np.ndarray | None = None  # the direct path, fitted on the validation subjects too
 
+    def declared(self, protocol: Protocol, site: str) -> tuple[str, ...]:
+        pairs = zip(protocol.modalities, self.terms[site].modalities, strict=True)
+        return tuple(name for name, has in pairs if has)
+
+    def with_together(self, protocol: Protocol, together: np.ndarray) -> Self:
+        """Once there are scalings, a modality without one is never trained, and so meets no other."""
+        scaled = [name in self.fit.scalings or not self.fit.scalings for name in protocol.modalities]
+        return self.with_fit(together=(self.fit.together | together) & np.outer(scaled, scaled))
+
     def with_fit(self, **changes: Any) -> Self:
         return replace(self, fit=replace(self.fit, **changes))
 
@@ -31,6 +41,7 @@ class RoundRecord:
     left_out: dict[str, str]  # the reason, by site
     loss: float | None = None
     validation_loss: float | None = None
+    ignored: dict[str, str] = field(default_factory=dict)  # by site: a reply that was late or repeated
 
 
 @dataclass(frozen=True)

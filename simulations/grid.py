@@ -58,7 +58,7 @@ class LocalGrid(Grid):
         return list(self._nodes)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        pushed = dict(zip(self._ids, messages, strict=False))
+        pushed = {next(self._ids): message for message in messages}
         for message_id, message in pushed.items():
             set_message_id(message, message_id)
         self._waiting |= pushed

@@ -1,6 +1,7 @@
 """Site sizes and scaling, from noised counts."""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from fedquilt.server.fleet import Replies
 from fedquilt.server.private.weighting import mechanisms, voices, weights_of
 from fedquilt.server.stages.scaling import SPREAD_PER_IQR, Zoom, quantile
-from fedquilt.server.stages.stage import OneRound, Outcome, Stage
+from fedquilt.server.stages.stage import Opening, Outcome, Stage
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.inputs import FLAG_DEVIATION, SQUASH_LIMIT, Scaling, Shape
 from fedquilt.shared_models.payloads import AskClassCounts, AskColumnCounts, ClassCounts, ColumnCounts
@@ -28,10 +29,9 @@ LEAST_DEVIATION = 0.4
 FEATURE_CENTRE, FEATURE_MEANS_DEVIATION, FEATURE_DEVIATION = 0.75, 0.55, 0.4
 
 
-class PrivateCensus(OneRound[ClassCounts]):
+class PrivateCensus(Opening[ClassCounts]):
     name = "census"
     answer = ClassCounts
-    by_site = True
 
     def weights(self, findings: Findings) -> dict[str, float]:
         return dict.fromkeys(mechanisms(self.protocol, findings, AskClassCounts), 1.0)
@@ -40,20 +40,44 @@ class PrivateCensus(OneRound[ClassCounts]):
         return AskClassCounts()
 
     def conclude(self, findings: Findings, replies: Replies[ClassCounts]) -> Findings:
-        patients, classes, together = {}, np.zeros(len(self.protocol.classes)), findings.fit.together
+        classes = np.zeros(len(self.protocol.classes))
         for site, mechanism in mechanisms(self.protocol, findings, AskClassCounts).items():
-            counts = replies.by_site[site].classes if site in replies.by_site else np.zeros_like(classes)
-            # A count that is lost in its noise says only that the site is no larger than that.
-            size = max(float(counts.sum()), mechanism.noise, 1.0)
-            patients[site] = float(self.protocol.terms(site).patients or size)
-            classes += counts * size / (size + mechanism.noise**2)
-            together = together | np.outer(findings.terms[site].modalities, findings.terms[site].modalities)
-        modalities = zip(self.protocol.modalities.items(), together.diagonal(), strict=True)
-        scalings = {name: declared_scaling(modality) for (name, modality), held in modalities if held}
+            if answer := replies.by_site.get(site):
+                size = _size(answer.classes.sum(), mechanism.noise)
+                classes += answer.classes * size / (size + mechanism.noise**2)
         prior = np.log(classes.clip(min=max(0.01 * classes.sum(), 1e-9)))
-        return replace(findings, patients=patients).with_fit(
-            scalings=scalings, prior=prior, together=together
+        return super().conclude(findings.with_fit(prior=prior), replies)
+
+    def awaits(self, findings: Findings, site: str) -> bool:
+        return site not in findings.patients and self.protocol.terms(site).role == "train"
+
+    def admit(
+        self, findings: Findings, answers: Mapping[str, ClassCounts], refused: Collection[str]
+    ) -> Findings:
+        """A site that will not repeat its counts is taken to be small. One that comes after the census can
+        add a modality only where the study's ranges give its scaling.
+        """
+        patients, scalings, on_time = (
+            dict(findings.patients),
+            dict(findings.fit.scalings),
+            not findings.patients,
         )
+        together = np.zeros_like(findings.fit.together)
+        for site, mechanism in mechanisms(self.protocol, findings, AskClassCounts).items():
+            if site in answers or site in refused:
+                size = _size(answers[site].classes.sum() if site in answers else 0, mechanism.noise)
+                patients[site] = float(self.protocol.terms(site).patients or size)
+                together |= np.outer(findings.terms[site].modalities, findings.terms[site].modalities)
+        for (name, modality), held in zip(self.protocol.modalities.items(), together.diagonal(), strict=True):
+            if held and name not in scalings and (on_time or not len(_counted_numbers(modality))):
+                scalings[name] = declared_scaling(modality)
+        counted = replace(findings, patients=dict(sorted(patients.items()))).with_fit(scalings=scalings)
+        return counted.with_together(self.protocol, together)
+
+
+def _size(count: float, noise: float) -> float:
+    """A count that is lost in its noise says only that the site is no larger than that."""
+    return max(float(count), noise, 1.0)
 
 
 def declared_scaling(modality: Modality) -> Scaling:
@@ -106,6 +130,8 @@ class PrivateScaling(Stage[Zoom, ColumnCounts]):
         for name, sums in replies.total.features.items():
             scalings[name] = _with_features(scalings[name], sums, noises[name], work.done)
         for name, counts in replies.total.numbers.items():
+            if name not in scalings:
+                continue
             noise = noises[name]
             modality = self.protocol.modalities[name]
             scalings[name] = _with_flags(
@@ -116,6 +142,9 @@ class PrivateScaling(Stage[Zoom, ColumnCounts]):
                 scalings[name] = _with_numbers(scalings[name], modality, work.edges[name], kept)
             else:
                 edges[name] = _fullest_pair(counts[:, 1:-2], noise)
+                # This stands if the modality's holders miss the next round.
+                even = np.ones((len(counts), ZOOM_EDGES + 1))
+                scalings[name] = _with_numbers(scalings[name], modality, edges[name], even)
         findings = findings.with_fit(scalings=scalings)
         return Outcome(findings, Zoom(edges, work.done + 1) if work.done + 1 < self.most_rounds else None)
 

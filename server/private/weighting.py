@@ -32,16 +32,13 @@ def voices(protocol: Protocol, findings: Findings, question: type[Question]) -> 
     """
     found = {}
     for site, mechanism in mechanisms(protocol, findings, question).items():
+        if site not in findings.patients:
+            continue
         patients = findings.patients[site]
         variance = (mechanism.noise / mechanism.rate) ** 2 / mechanism.count + patients / count_columns(
             protocol
         )
-        declared = tuple(
-            name
-            for name, has in zip(protocol.modalities, findings.terms[site].modalities, strict=True)
-            if has
-        )
-        found[site] = Voice(patients / variance, patients, mechanism.noise, declared)
+        found[site] = Voice(patients / variance, patients, mechanism.noise, findings.declared(protocol, site))
     return found
 
 

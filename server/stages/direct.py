@@ -76,11 +76,13 @@ class DirectStage(Stage[Ridge, DirectGradients]):
         diagonal = np.broadcast_to(1 / (work.penalty + TYPICAL_VARIANCE * squares), trial.shape)
 
         absentees = zlib.crc32("\0".join(sorted(replies.left_out)).encode())
-        search = work.search if absentees == work.absentees else work.search.restarted()
+        if absentees != work.absentees:  # sums over other subjects cannot be compared with those before
+            work = replace(work, search=work.search.restarted(), start_loss=np.inf)
+        search = work.search
         held_out = np.where((loss <= search.loss).reshape(FITS, -1), total.held_out_loss, work.held_out_loss)
         search = search.step(loss, gradient.reshape(len(loss), -1), diagonal.reshape(len(loss), -1))
         work = replace(work, search=search, held_out_loss=held_out, absentees=absentees, done=work.done + 1)
-        validation_loss = float(held_out.sum(0).min() / squares[-1])
+        validation_loss = float(held_out.sum(0).min() / max(squares[-1], 1))
         if work.done % self._rounds_per_pass:
             return Outcome(findings, work, validation_loss=validation_loss)
 
@@ -93,6 +95,7 @@ class DirectStage(Stage[Ridge, DirectGradients]):
             )
             relative = self._relative_penalties(weights, squares > 0)
             work = _new_pass(weights, strengths, relative, float(losses.min()), work.done)
+            work = replace(work, absentees=absentees)
             return Outcome(findings, work, validation_loss=validation_loss)
         # Until the blend is fitted, the network keeps the direct path that never saw the validation subjects.
         findings = replace(findings, final_direct=weights[-1].T.ravel())

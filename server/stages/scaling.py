@@ -1,11 +1,12 @@
 """Counting the subjects, and fitting the scaling from summed histograms and moments."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedquilt.server.fleet import Replies
-from fedquilt.server.stages.stage import OneRound, Outcome, Stage
+from fedquilt.server.stages.stage import OneRound, Opening, Outcome, Stage
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.inputs import FLAG_DEVIATION, Scaling, Shape
@@ -21,10 +22,9 @@ SPREAD_PER_DISTANCE = 4.0
 LEAST_DEVIATION = 1e-6
 
 
-class CensusStage(OneRound[Census]):
+class CensusStage(Opening[Census]):
     name = "census"
     answer = Census
-    by_site = True
 
     def question(self, findings: Findings) -> AskCensus:
         return AskCensus()
@@ -32,8 +32,17 @@ class CensusStage(OneRound[Census]):
     def conclude(self, findings: Findings, replies: Replies[Census]) -> Findings:
         if np.count_nonzero(replies.total.classes) < 2:
             raise UserError("The training subjects that have a modality hold fewer than two classes.")
-        prior, together = np.log(replies.total.classes + 0.5), replies.total.together > 0
-        return replace(findings, census=replies.by_site).with_fit(prior=prior, together=together)
+        return super().conclude(findings, replies)
+
+    def awaits(self, findings: Findings, site: str) -> bool:
+        return site not in findings.census
+
+    def admit(self, findings: Findings, answers: Mapping[str, Census], refused: Collection[str]) -> Findings:
+        census = dict(sorted({**findings.census, **answers}.items()))
+        classes = np.sum([each.classes for each in census.values()], axis=0)
+        together = np.sum([each.together for each in census.values()], axis=0) > 0
+        counted = replace(findings, census=census).with_fit(prior=np.log(classes + 0.5))
+        return counted.with_together(self.protocol, together)
 
 
 @dataclass(frozen=True)
@@ -64,10 +73,11 @@ class Quartiles(Stage[Zoom, Histograms]):
         return AskHistograms(work.edges)
 
     def advance(self, findings: Findings, work: Zoom, replies: Replies[Histograms]) -> Outcome[Zoom]:
-        holders = findings.fit.together.diagonal()
+        holders = np.sum([each.together.diagonal() for each in findings.census.values()], axis=0)
         held = [name for name, count in zip(self.protocol.modalities, holders, strict=True) if count]
-        edges, scalings = dict(work.edges), {}
-        for name in held:
+        # A modality whose holders all miss a round keeps what the rounds before found.
+        edges, scalings = dict(work.edges), dict(findings.fit.scalings)
+        for name in (name for name in held if name in replies.total.counts):
             counts = replies.total.counts[name]
             (low, _, first), (_, _, median), (_, high, third) = (
                 quantile(work.edges[name], counts, share) for share in (0.25, 0.5, 0.75)
@@ -81,9 +91,16 @@ class Quartiles(Stage[Zoom, Histograms]):
             scalings[name] = Scaling(
                 median, np.where(spread > 0, spread, 1), np.zeros(inputs), np.ones(inputs)
             )
+        findings = findings.with_fit(scalings=scalings)
         if work.done < ZOOMS:
             return Outcome(findings, Zoom(edges, work.done + 1))
-        return Outcome(findings.with_fit(scalings=scalings))
+        if not scalings:
+            raise UserError(
+                "No site sent a histogram of any modality. Check that the sites which hold the data are "
+                "connected, and have more training patients than their smallest group."
+            )
+        together = np.sum([each.together for each in findings.census.values()], axis=0) > 0
+        return Outcome(findings.with_together(self.protocol, together))
 
 
 def quantile(
@@ -109,13 +126,12 @@ class Standardise(OneRound[Moments]):
         return AskMoments(findings.fit.scalings)
 
     def conclude(self, findings: Findings, replies: Replies[Moments]) -> Findings:
-        scalings = {}
-        for name, scaling in findings.fit.scalings.items():
-            count, total, squares = replies.total.powers[name]
+        scalings = dict(findings.fit.scalings)
+        for name, (count, total, squares) in replies.total.powers.items():
             mean = total / count.clip(min=1)
             deviation = np.sqrt((squares / count.clip(min=1) - mean**2).clip(min=0))
             # Every flag is scaled as an even one would be: a rare one must not be blown up.
-            divisor = np.where(np.arange(len(mean)) < len(scaling.centre), deviation, FLAG_DEVIATION)
+            divisor = np.where(np.arange(len(mean)) < len(scalings[name].centre), deviation, FLAG_DEVIATION)
             gain = np.divide(1, divisor, out=np.zeros_like(mean), where=deviation > LEAST_DEVIATION)
-            scalings[name] = replace(scaling, mean=mean, gain=gain)
+            scalings[name] = replace(scalings[name], mean=mean, gain=gain)
         return findings.with_fit(scalings=scalings)

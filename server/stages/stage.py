@@ -1,7 +1,7 @@
 """What every stage provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -80,3 +80,19 @@ class OneRound(Stage[NoWork, Answer]):
 
     @abstractmethod
     def conclude(self, findings: Findings, replies: Replies[Answer]) -> Findings: ...
+
+
+class Opening(OneRound[Answer]):
+    """One of a run's first rounds. A site must have been through them all before it takes part in another."""
+
+    by_site = True
+
+    def conclude(self, findings: Findings, replies: Replies[Answer]) -> Findings:
+        return self.admit(findings, replies.by_site, ())
+
+    @abstractmethod
+    def awaits(self, findings: Findings, site: str) -> bool: ...
+
+    @abstractmethod
+    def admit(self, findings: Findings, answers: Mapping[str, Answer], refused: Collection[str]) -> Findings:
+        """Take in these sites' answers, at any point of the run."""

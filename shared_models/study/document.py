@@ -130,4 +130,5 @@ class Study(Protocol):
         """All that is sent to the sites. No path and no rule for reading a file is part of it."""
         reading = {"file": True, "folder": True, "columns": {"__all__": {"missing"}}}
         source: Any = {"data": True, "simulation": True, "modalities": {"__all__": reading}}
+        source["federation"] = {"quorum", "deadline"}  # the coordinator's own, and free to change on resuming
         return self.model_dump_json(exclude=source, exclude_defaults=True)

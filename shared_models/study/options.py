@@ -80,6 +80,8 @@ class Federation(Section):
     learning_rate: Positive
     momentum: Rate
     proximal: Weight = 0.0
+    quorum: Annotated[float, Field(gt=0, le=1)] = 0.5  # the share of the sites that a round needs
+    deadline: Annotated[float, Field(gt=0, le=86_400)] = 600.0  # seconds that a round waits
 
 
 class Privacy(Section):
