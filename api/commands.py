@@ -131,7 +131,7 @@ def compare(
     from fedquilt.simulations.experiments.trials import Design, plan, run_trials
 
     chosen = (
-        [name for name, method in METHODS.items() if method.by_default]
+        [name for name, method in METHODS.items() if method.by_default and method.suits(study)]
         if methods is None
         else _names(methods)
     )

@@ -1,6 +1,7 @@
 """Where a site computes, and its data as tensors there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,13 +9,14 @@ import torch
 
 from fedquilt.client.data.cohort import Cohort
 from fedquilt.shared_models.inputs import Scaling
-from fedquilt.shared_models.networks.contract import Batch
+from fedquilt.shared_models.networks.contract import Batch, Images
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.study import Protocol
 
 # A smaller network runs faster on one thread, and then gives the same bits on any number of cores.
 THREADS_FROM = 1_000_000
 NUMBERS_AT_ONCE = 2**18
+PIXELS_AT_ONCE = 2**20
 
 
 def choose_device(protocol: Protocol) -> torch.device:
@@ -34,12 +36,33 @@ def threads_for(network: Network) -> Iterator[None]:
 def subjects_at_once(protocol: Protocol) -> int:
     """As many as a network can take in little memory."""
     settings = protocol.model
-    return max(NUMBERS_AT_ONCE // (len(protocol.modalities) * settings.tokens * max(settings.width, 32)), 16)
+    most = max(NUMBERS_AT_ONCE // (len(protocol.modalities) * settings.tokens * max(settings.width, 32)), 16)
+    pixels = sum((m.size or 0) ** 2 * (m.slices or 1) for m in protocol.modalities.values() if not m.frozen)
+    return min(most, max(PIXELS_AT_ONCE // pixels, 1)) if pixels else most
 
 
 def chunks(subjects: int, protocol: Protocol) -> Iterator[slice]:
     size = subjects_at_once(protocol)
     return (slice(start, start + size) for start in range(0, subjects, size))
+
+
+def in_chunks(batch: Batch, protocol: Protocol) -> Iterator[Batch]:
+    return prefetched(batch.take(chunk) for chunk in chunks(len(batch), protocol))
+
+
+def prefetched(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Each batch with its images in memory. The next is read while one is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = None
+        for batch in batches:
+            if not batch.images:
+                yield batch
+                continue
+            ready, waiting = waiting, pool.submit(batch.loaded)
+            if ready:
+                yield ready.result()
+        if waiting:
+            yield waiting.result()
 
 
 def to_batch(cohort: Cohort, protocol: Protocol, scalings: Mapping[str, Scaling]) -> Batch:
@@ -56,4 +79,17 @@ def to_batch(cohort: Cohort, protocol: Protocol, scalings: Mapping[str, Scaling]
 
     values, labels = scaled(cohort.values), torch.tensor(cohort.roster.labels, dtype=torch.long)
     in_order = tuple(values.get(index) for index in range(len(usable)))
-    return Batch(in_order, torch.from_numpy(present), labels, noised=scaled(cohort.noised))
+    images = {
+        index: _images(cohort, protocol, name, present[:, index])
+        for index, (name, modality) in enumerate(protocol.modalities.items())
+        if not modality.frozen and present[:, index].any()
+    }
+    return Batch(in_order, torch.from_numpy(present), labels, noised=scaled(cohort.noised), images=images)
+
+
+def _images(cohort: Cohort, protocol: Protocol, name: str, present: np.ndarray) -> Images:
+    from fedquilt.client.images.streaming import PixelReader  # needs the imaging extra
+
+    noise = cohort.values[name][:, 1]
+    reader = PixelReader(protocol.modalities[name], cohort.paths[name], noise, protocol.privacy is not None)
+    return Images(torch.from_numpy(np.where(present, np.arange(len(cohort)), -1)), reader)

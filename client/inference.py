@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from fedquilt.client.compute import chunks
+from fedquilt.client.compute import chunks, in_chunks
 from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.networks.contract import Batch
 from fedquilt.shared_models.networks.network import Network
@@ -19,8 +19,8 @@ def infer(network: Network, protocol: Protocol, fit: Fit, batch: Batch) -> tuple
     """
     logits = np.empty((len(batch), len(protocol.classes)))
     evidence = np.empty((*batch.present.shape, len(protocol.classes)))
-    for chunk in chunks(len(batch), protocol):
-        part = batch.take(chunk).to(network.flat.device)
+    for chunk, loaded in zip(chunks(len(batch), protocol), in_chunks(batch, protocol), strict=True):
+        part = loaded.to(network.flat.device)
         output = network(part, Rows.of(part.present), fit.blend.tolist())
         logits[chunk], evidence[chunk] = output.logits.numpy(force=True), output.evidence.numpy(force=True)
     empty = ~batch.present.any(1).numpy(force=True)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from fedquilt.client.compute import prefetched
 from fedquilt.shared_models.networks.contract import Batch, component
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.networks.rows import Draws, Rows
@@ -85,9 +86,10 @@ def train(
     if network.direct is not None and protocol.model.stand_in:
         seen = replace(seen, direct_worth=network.direct.worth(seen))
     losses, usages = [], []
-    for first in range(0, picks.size, picks.shape[1]):
-        batch = network.taught(seen.take(slice(first, first + picks.shape[1])), teacher)
-        output = network.core(batch, Rows.of(batch.present, draws))
+    size = picks.shape[1]
+    for step in prefetched(seen.take(slice(first, first + size)) for first in range(0, picks.size, size)):
+        batch = network.taught(step, teacher)
+        output = network.through_core(batch, Rows.of(batch.present, draws))
         loss = output.loss(batch.labels).mean()
         network.gradient.zero_()
         loss.backward()

@@ -16,6 +16,7 @@ class Shape:
     """A modality's inputs: its numbers, then a missing flag per number, then a flag per category.
 
     An image's numbers are its encoder's features. None is missing on its own, so it has no flags.
+    An image whose encoder is trained has no inputs to scale: its pixels go straight to the network.
     """
 
     numbers: int
@@ -25,7 +26,7 @@ class Shape:
     @classmethod
     def of(cls, modality: Modality) -> "Shape":
         if modality.is_image:
-            return cls(modality.width, 0, image=True)
+            return cls(modality.width if modality.frozen else 0, 0, image=True)
         numbers = modality.levels.count(0)
         return cls(numbers, numbers + sum(modality.levels))
 
@@ -39,6 +40,8 @@ def numbers_of(modality: Modality, table: np.ndarray) -> np.ndarray:
 
     An image's features are scaled to a mean square of one, which gives them a size that is known beforehand.
     """
+    if not modality.frozen:
+        return table[:, :0]
     if modality.is_image:
         return table / np.sqrt(np.square(table).mean(1, keepdims=True)).clip(min=1e-12)
     columns = [column for column in modality.columns.values() if not column.levels]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fedquilt.client.compute import chunks
+from fedquilt.client.compute import in_chunks
 from fedquilt.client.data.cohort import TRAIN, VALIDATION
 from fedquilt.client.training import Optimiser, pick_batches, train
 from fedquilt.client.workspace import Workspace
@@ -46,10 +46,8 @@ def update(site: Workspace, question: AskUpdate, generator: np.random.Generator)
 
 @torch.inference_mode()
 def _summed_loss(site: Workspace, subjects: Batch) -> float:
-    assert site.network.core is not None
     loss = 0.0
-    for chunk in chunks(len(subjects), site.protocol):
-        batch = subjects.take(chunk)
-        logits = site.network.core(batch, Rows.of(batch.present)).logits
+    for batch in in_chunks(subjects, site.protocol):
+        logits = site.network.through_core(batch, Rows.of(batch.present)).logits
         loss += float(functional.cross_entropy(logits, batch.labels, reduction="sum"))
     return loss

@@ -44,7 +44,7 @@ class Cohort:
     A modality's values are float64 [subjects, columns] in the study's column order. A category is its
     index among the declared ones, `other` is the next index, and a missing cell is NaN. A subject that
     lacks the modality has a row of NaN. A modality that was not read has no entry. The columns of an
-    image or a volume are its encoder's features.
+    image or a volume are its frozen encoder's features, or else as `Modality.width` says.
     """
 
     roster: Roster
@@ -53,6 +53,8 @@ class Cohort:
     notes: tuple[str, ...] = ()  # what the user should know about the files, such as ids that do not match
     # Where a modality has `training_noise`: its values from noised images, with NaN for test subjects.
     noised: dict[str, np.ndarray] = field(default_factory=dict)
+    # By image modality: each subject's file or folder, or None.
+    paths: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.roster)
@@ -60,4 +62,5 @@ class Cohort:
     def take(self, rows: np.ndarray | slice) -> Self:
         values = {name: table[rows] for name, table in self.values.items()}
         noised = {name: table[rows] for name, table in self.noised.items()}
-        return type(self)(self.roster.take(rows), values, self.present[rows], noised=noised)
+        paths = {name: files[rows] for name, files in self.paths.items()}
+        return type(self)(self.roster.take(rows), values, self.present[rows], noised=noised, paths=paths)

@@ -83,6 +83,7 @@ class FolderReader:
     encode: bool = True  # False decodes and checks each image, and gives zeros for its features
     training: bool = False  # whether to make the second view that `training_noise` asks for
     noised: dict[str, np.ndarray] = field(default_factory=dict)
+    paths: dict[str, np.ndarray] = field(default_factory=dict)
     _faults: dict[Path, str] = field(default_factory=dict)
 
     def read(
@@ -95,10 +96,11 @@ class FolderReader:
     ) -> tuple[np.ndarray, list[str]]:
         """The modality's [subjects, features], and notes. `noise` is each subject's level α."""
         require_imaging()
-        from fedquilt.client.images.features import Wanted, faults_of, fill_features
+        from fedquilt.client.images.features import Wanted, faults_of, fill_digests, fill_features
 
         paths, faults, notes = folder.locate(self.roster, allowed)
         self._faults |= faults
+        self.paths[name] = np.array([paths.get(place) for place in range(len(self.roster))], object)
         values = np.full((len(self.roster), modality.width), np.nan)
         if self._faults or not (self.encode and paths):
             self._faults |= faults_of(list(paths.values()), modality)
@@ -106,6 +108,9 @@ class FolderReader:
             return values, notes
         levels = np.zeros(len(values)) if noise is None else noise
         wanted = [Wanted(path, (levels[place],), values[place]) for place, path in paths.items()]
+        if not modality.frozen:
+            self._faults |= fill_digests(wanted, modality)
+            return values, notes
         if self.training and modality.training_noise:
             second = self.noised[name] = np.full_like(values, np.nan)
             wanted += [

@@ -62,7 +62,7 @@ def read_cohort(
             values[name], remarks = _measurements(found, modality, roster, allowed[:, index])
         notes += remarks
     images.require_sound()
-    return replace(_cohort(roster, study, values, notes), noised=images.noised)
+    return replace(_cohort(roster, study, values, notes), noised=images.noised, paths=images.paths)
 
 
 def read_for_prediction(source: Source, study: Study) -> Cohort:
@@ -96,7 +96,7 @@ def read_for_prediction(source: Source, study: Study) -> Cohort:
                 values[name], remarks = _measurements(found, modality, roster, allowed)
             notes += remarks
     images.require_sound()
-    return _cohort(roster, study, values, notes)
+    return replace(_cohort(roster, study, values, notes), paths=images.paths)
 
 
 def open_subjects(source: Source) -> Table:

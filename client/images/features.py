@@ -13,8 +13,8 @@ import numpy as np
 from fedquilt.client.images.cache import FeatureCache
 from fedquilt.client.images.files import Unreadable, content_hash
 from fedquilt.client.images.views import noised, read_views
-from fedquilt.client.images.weights import find_weights
 from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.networks.weights import find_weights
 from fedquilt.shared_models.study import Modality
 
 SECONDS_BETWEEN_REPORTS = 10
@@ -37,6 +37,17 @@ def faults_of(paths: Sequence[Path], modality: Modality) -> dict[Path, str]:
             read_views(path, modality)
         except Unreadable as error:
             faults[path] = str(error)
+    return faults
+
+
+def fill_digests(wanted: Sequence[Wanted], modality: Modality) -> dict[Path, str]:
+    """For an encoder that is trained: check each image, and fill its row with a digest and its noise level.
+
+    The digest lets a resumed run notice that a file has changed.
+    """
+    faults = faults_of([each.path for each in wanted], modality)
+    for each in () if faults else wanted:
+        each.row[:] = int(content_hash(each.path)[:12], 16), *each.noise
     return faults
 
 

@@ -3,6 +3,7 @@
 A layer's gradient for a patient is the sum of outer products of its inputs and its outputs' gradients, over
 the rows and tokens that the patient owns. So its norm comes from Gram matrices, and the clipped sum is one
 product. Calls that share a weight and a patient have cross terms, and are joined before the norm is taken.
+A `Block`, such as an image encoder, has no such rule: its gradient is computed a patient at a time.
 """
 
 import math
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedquilt.shared_models.networks.layers import Layer, Linear
+from fedquilt.shared_models.networks.layers import Block, Layer, Linear
 from fedquilt.shared_models.networks.rows import Call
 
 ROUNDING_MARGIN = 4
@@ -57,17 +58,41 @@ def add_clipped(
         ):
             by_layer.setdefault(call.layer, []).append((call, gradient))
 
+    blocks = {layer: by_layer.pop(layer) for layer in list(by_layer) if isinstance(layer, Block)}
+
     with torch.no_grad():
         several = len(subjects) < len(patients)
         uses = [_join(layer, made, patients, components, several) for layer, made in by_layer.items()]
         squares = losses.new_zeros(len(subjects))
         for use in uses:
             _add_squares(use, squares)
+        for patient in range(len(subjects)) if blocks else ():
+            _add_blocks(blocks, patients == patient, squares[patient], clip)
         norms = squares.sqrt()
         factors, sound = clip_factors(norms, clip), bool(norms.isfinite().all())
         for use in uses:
             _add_sum(use, factors, sound)
     return norms
+
+
+def _add_blocks(
+    blocks: dict[Block, list[tuple[Call, Tensor]]], own: Tensor, square: Tensor, clip: float
+) -> None:
+    """Complete one patient's squared norm in place, and add its clipped gradient to the blocks."""
+    gradients = {}
+    for block, made in blocks.items():
+        inputs = torch.cat(
+            [call.inputs[own[call.rows.subjects]] for call, _ in made if call.inputs is not None]
+        )
+        if len(inputs):
+            upstream = torch.cat([gradient[own[call.rows.subjects]] for call, gradient in made])
+            with torch.enable_grad():
+                (gradients[block],) = torch.autograd.grad(block.compute(inputs), block.weight, upstream)
+            square += gradients[block].square().sum(dtype=torch.float64)
+    if factor := float(clip_factors(square.sqrt(), clip)):
+        for block, gradient in gradients.items():
+            assert block.weight.grad is not None
+            block.weight.grad.add_(gradient, alpha=factor)
 
 
 def _join(

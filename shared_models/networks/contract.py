@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -15,6 +15,23 @@ SHARED = "shared"
 
 
 @dataclass(frozen=True)
+class Images:
+    """One modality's images for an encoder that is trained. Pixels are read only when they are needed."""
+
+    handles: Tensor  # [subjects]; negative for a subject that has none
+    read: Callable[[list[int]], Tensor]  # from handles to [images, channels, (slices,) size, size] in [0, 1]
+
+    def loaded(self) -> "Images":
+        """The same images, held in memory."""
+        held = self.handles >= 0
+        if not held.any():
+            return self
+        return Images(
+            torch.where(held, held.cumsum(0) - 1, -1), self.read(self.handles[held].tolist()).__getitem__
+        )
+
+
+@dataclass(frozen=True)
 class Batch:
     """Subjects' scaled inputs. A modality that none of them may have is None."""
 
@@ -24,6 +41,7 @@ class Batch:
     direct_worth: Tensor | None = None  # from `DirectPath.worth`, where that path is already fitted
     noised: dict[int, Tensor] = field(default_factory=dict)  # by modality: its values from noised images
     teacher: tuple[Tensor, Tensor] | None = None  # the features and logits of the stage before
+    images: dict[int, Images] = field(default_factory=dict)  # by modality whose encoder is trained
 
     def __len__(self) -> int:
         return len(self.present)
@@ -34,6 +52,10 @@ class Batch:
     def to(self, device: torch.device) -> Self:
         return self._map(lambda tensor: tensor.to(device))
 
+    def loaded(self) -> Self:
+        """With its images in memory."""
+        return replace(self, images={index: images.loaded() for index, images in self.images.items()})
+
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(
             tuple(None if table is None else change(table) for table in self.values),
@@ -42,6 +64,7 @@ class Batch:
             None if self.direct_worth is None else change(self.direct_worth),
             {index: change(table) for index, table in self.noised.items()},
             self.teacher and (change(self.teacher[0]), change(self.teacher[1])),
+            {index: Images(change(images.handles), images.read) for index, images in self.images.items()},
         )
 
 

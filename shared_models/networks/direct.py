@@ -17,16 +17,19 @@ INTERCEPT = "intercept"
 class DirectPath(nn.Module):
     """Its parameters, in order, are one [features, classes] matrix, with a block of rows per component.
 
-    The last block is the intercept: a term for each modality's absence, and a constant.
+    The last block is the intercept: a term for each modality's absence, and a constant. A modality whose
+    encoder is trained has no inputs here, and so no block.
     """
 
     def __init__(self, shapes: Mapping[str, Shape], classes: int, pieces: int) -> None:
         super().__init__()
         curves = [Pieces(shape, pieces, reach=2.0, gain=1.25) for shape in shapes.values()]
         self.curves = nn.ModuleList(curves)
+        self.names = [component("direct", name) for name in shapes]
         self.blocks = {
-            component("direct", name): shape.inputs + curve.outputs
-            for (name, shape), curve in zip(shapes.items(), curves, strict=True)
+            name: shape.inputs + curve.outputs
+            for name, shape, curve in zip(self.names, shapes.values(), curves, strict=True)
+            if shape.inputs
         }
         self.blocks[INTERCEPT] = len(shapes) + 1
         self.terms = nn.ModuleList(
@@ -35,19 +38,21 @@ class DirectPath(nn.Module):
 
     def features(self, batch: Batch) -> dict[str, Tensor]:
         """[subjects, features] for each block that the batch can have."""
-        tables = zip(self.blocks, self.curves, batch.values, strict=False)
-        features = {name: torch.cat([x, curve(x)], dim=1) for name, curve, x in tables if x is not None}
+        tables = zip(self.names, self.curves, batch.values, strict=True)
+        features = {
+            name: torch.cat([x, curve(x)], dim=1)
+            for name, curve, x in tables
+            if x is not None and name in self.blocks
+        }
         absent = (~batch.present).to(next(self.parameters()).dtype) / FLAG_DEVIATION
         return features | {INTERCEPT: torch.cat([absent, absent.new_ones(len(batch), 1)], dim=1)}
 
     def forward(self, batch: Batch, rows: Rows) -> Output:
         features = self.features(batch)
-        *terms, intercept = (
-            term(features[name], rows) if name in features else None
-            for name, term in zip(self.blocks, self.terms, strict=True)
-        )
-        assert intercept is not None
-        evidence = torch.stack([torch.zeros_like(intercept) if t is None else t for t in terms], dim=1)
+        layers = zip(self.blocks, self.terms, strict=True)
+        terms = {name: term(features[name], rows) for name, term in layers if name in features}
+        intercept = terms[INTERCEPT]
+        evidence = torch.stack([terms.get(name, torch.zeros_like(intercept)) for name in self.names], dim=1)
         return Output(intercept + evidence.sum(1), evidence)
 
     @torch.no_grad()

@@ -60,6 +60,21 @@ class Learned(Layer):
         return rows.record(self, None, copies)
 
 
+class Block(Layer):
+    """Any function of each row alone, with one group. A private step runs it again for each patient."""
+
+    def compute(self, values: Tensor) -> Tensor:
+        """It may draw no random number, and no row of its result may depend on another row."""
+        raise NotImplementedError
+
+    def forward(self, values: Tensor, rows: Rows) -> Tensor:
+        if rows.calls is None:
+            return self.compute(values)
+        with torch.no_grad():
+            outputs = self.compute(values)
+        return rows.record(self, values, outputs.requires_grad_())
+
+
 def _detached(values: Tensor | None) -> Tensor | None:
     return None if values is None else values.detach()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -20,12 +20,23 @@ from fedquilt.shared_models.networks.mlp import Mlp
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings, Protocol
 
+if TYPE_CHECKING:
+    from fedquilt.shared_models.networks.end_to_end import TrainedEncoder
+
 CORES: dict[str, Callable[[Mapping[str, Shape], int, ModelSettings], Core]] = {
     "cerd": Cerd,
     "imdr": Imdr,
     "mlp": Mlp,
 }
 DIRECT_PIECES = 5
+
+
+def _encoders(protocol: Protocol) -> dict[str, "TrainedEncoder"]:
+    if not protocol.end_to_end:
+        return {}
+    from fedquilt.shared_models.networks.end_to_end import TrainedEncoder  # needs the imaging extra
+
+    return {name: TrainedEncoder(name, protocol) for name in protocol.end_to_end}
 
 
 class Network(nn.Module):
@@ -40,7 +51,11 @@ class Network(nn.Module):
         self.direct = (
             DirectPath(shapes, classes, DIRECT_PIECES if settings.bins else 0) if settings.direct else None
         )
+        encoders = _encoders(protocol)
+        shapes |= {name: Shape(encoder.outputs, 0, image=True) for name, encoder in encoders.items()}
         self.core = CORES[settings.name](shapes, classes, settings) if settings.name in CORES else None
+        self._encoders = nn.ModuleList(encoders.values())
+        self.encoders = {list(shapes).index(name): encoder for name, encoder in encoders.items()}
         self.to(device, dtype)
         self.layers = [module for module in self.modules() if isinstance(module, Layer)]
         self.components = Components.of(self.layers)
@@ -73,20 +88,39 @@ class Network(nn.Module):
     def load(self, weights: np.ndarray) -> None:
         self.flat.copy_(torch.tensor(weights))
 
+    def encoded(self, batch: Batch, rows: Rows) -> Batch:
+        """The batch with features in place of the images whose encoders are trained."""
+        if not self.encoders:
+            return batch
+        values, noised = list(batch.values), dict(batch.noised)
+        for index, encoder in self.encoders.items():
+            table = values[index]
+            if table is not None and table.shape[1] != encoder.outputs:
+                values[index], *second = encoder.views(batch.images.get(index), rows)
+                if second:
+                    noised[index] = second[0]
+        return replace(batch, values=tuple(values), noised=noised, images={})
+
+    def through_core(self, batch: Batch, rows: Rows) -> Output:
+        assert self.core is not None
+        return self.core(self.encoded(batch, rows), rows)
+
     @torch.no_grad()
     def taught(self, batch: Batch, teacher: np.ndarray | None) -> Batch:
         """The batch with what the core makes of it under an earlier stage's weights, if there are any."""
         if teacher is None or self.core is None:
             return batch
-        own = self.flat.clone()
+        batch, own = batch.loaded(), self.flat.clone()
         self.load(teacher)
-        output = self.core(batch, Rows.of(batch.present))
+        output = self.through_core(batch, Rows.of(batch.present))
         self.flat.copy_(own)
+        assert output.features is not None
         return replace(batch, teacher=(output.features, output.logits))
 
     def forward(self, batch: Batch, rows: Rows, blend: tuple[float, float]) -> Output:
         """The direct path's output and the core's, added with the weights in `blend` where there are both."""
-        direct, core = (None if path is None else path(batch, rows) for path in (self.direct, self.core))
+        direct = None if self.direct is None else self.direct(batch, rows)
+        core = None if self.core is None else self.through_core(batch, rows)
         if direct is None or core is None:
             return cast(Output, direct or core)
         logits = blend[0] * direct.logits + blend[1] * core.logits

@@ -1,5 +1,6 @@
 """MONAI's ResNets as image encoders, laid out so that timm's pretrained weights fit them."""
 
+from collections import OrderedDict
 from pathlib import Path
 
 import safetensors.torch
@@ -14,14 +15,18 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
-def build_resnet(encoder: str) -> ResNet:
-    """Maps [images, 3, height, width] to [images, features]. Its stages are `layer1` to `layer4`."""
+def build_resnet(encoder: str, volumes: bool = False) -> ResNet:
+    """Maps [images, 3, height, width] to [images, features]. Its stages are `layer1` to `layer4`.
+
+    For `volumes` it takes [volumes, 1, slices, height, width].
+    """
     architecture = ENCODERS[encoder]
     return ResNet(
         architecture.block,
         list(architecture.layers),
         list(WIDTHS),
-        spatial_dims=2,
+        spatial_dims=3 if volumes else 2,
+        n_input_channels=1 if volumes else 3,
         conv1_t_stride=2,
         bias_downsample=False,
         feed_forward=False,
@@ -50,7 +55,15 @@ def up_to(network: ResNet, stage: int) -> ResNet:
     return network
 
 
+def trunk(network: ResNet, stage: int) -> nn.Sequential:
+    """The layers up to a stage, under their own names. It gives that stage's maps, before any pooling."""
+    names = ["conv1", "bn1", "act", "maxpool", *(f"layer{number}" for number in range(1, stage + 1))]
+    return nn.Sequential(OrderedDict((name, getattr(network, name)) for name in names))
+
+
 def normalised(pixels: Tensor) -> Tensor:
     """Grey or colour [images, channels, height, width] in [0, 1], as the pretrained weights expect it."""
+    if pixels.dim() == 5:  # a volume keeps its one channel
+        return (pixels - IMAGENET_MEAN[1]) / IMAGENET_DEVIATION[1]
     mean, deviation = (pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_DEVIATION))
     return (pixels - mean) / deviation

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from fedquilt.shared_models.study.encoders import ENCODERS, STAGES, EncoderName
 from fedquilt.shared_models.study.section import Name, Section, Share
@@ -26,7 +26,12 @@ _FILLED: dict[str, dict[str, Any]] = {
         "pooling": "mean",
     },
 }
-_IMAGE_KEYS = ("folder", "checksum", "training_noise")
+# An encoder that is trained end to end is whole, and sees a volume as one block of slices.
+_END_TO_END: dict[str, dict[str, Any]] = {
+    "image": {"stage": STAGES, "size": 224},
+    "volume": {"stage": STAGES, "axes": (0,), "slices": 32},
+}
+_IMAGE_KEYS = ("frozen", "pretrained", "augment", "folder", "checksum", "training_noise")
 _KEYS = {
     "table": ("file", "columns"),
     "image": (*_IMAGE_KEYS, *_FILLED["image"]),
@@ -95,13 +100,19 @@ class Modality(Section):
     sampling: Literal["mean", "middle"] | None = None
     pooling: Literal["mean", "max"] | None = None
     training_noise: Share = 0.0
+    frozen: StrictBool = True  # False trains the encoder end to end
+    pretrained: bool = True
+    augment: bool = True
 
     @model_validator(mode="before")
     @classmethod
     def _filled(cls, given: Any) -> Any:
         if not isinstance(given, dict) or str(given.get("kind")) not in ("image", "volume"):
             return given
-        filled = _FILLED[given["kind"]] | {key: value for key, value in given.items() if value is not None}
+        defaults = _FILLED[given["kind"]] | (
+            _END_TO_END[given["kind"]] if given.get("frozen") is False else {}
+        )
+        filled = defaults | {key: value for key, value in given.items() if value is not None}
         published = ENCODERS.get(str(filled["encoder"]))
         return {"checksum": published and published.checksum} | filled
 
@@ -116,7 +127,8 @@ class Modality(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for key, value in self:
-            if value and key not in ("kind", *_KEYS[self.kind]):
+            default = type(self).model_fields[key].get_default(call_default_factory=True)
+            if value != default and key not in ("kind", *_KEYS[self.kind]):
                 kinds = " or ".join(kind for kind, keys in _KEYS.items() if key in keys)
                 raise ValueError(f"'{key}' is for a modality of kind {kinds}. Set 'kind', or remove it")
         if not (self.is_image or self.columns):
@@ -125,6 +137,12 @@ class Modality(Section):
             )
         if self.axes and len(set(self.axes)) < len(self.axes):
             raise ValueError("list each of the axes once")
+        if self.frozen and not (self.pretrained and self.augment):
+            raise ValueError("'pretrained' and 'augment' are for 'frozen: false'. Set that, or remove them")
+        if not self.frozen and (len(self.axes or ()) > 1 or self.pooling == "max"):
+            raise ValueError(
+                "with 'frozen: false' a volume is one block. Remove 'pooling', and list one axis"
+            )
         require_distinct(self.columns)
         return self
 
@@ -135,7 +153,12 @@ class Modality(Section):
 
     @property
     def width(self) -> int:
-        """How many values a subject has: a table's columns, or the encoder's features."""
+        """How many values a subject has: a table's columns, or a frozen encoder's features.
+
+        With an encoder that is trained, they are a digest of the image and its noise level.
+        """
+        if not self.frozen:
+            return 2
         if self.encoder is None or self.stage is None:
             return len(self.columns)
         return ENCODERS[self.encoder].features(self.stage)

@@ -85,7 +85,17 @@ class Protocol(Section):
             raise ValueError(
                 "model.stand_in needs a direct path fitted first, which is not private. Remove it"
             )
+        if self.end_to_end and self.model.name == "linear":
+            raise ValueError(
+                f"model.name: 'linear' cannot train the encoder of '{self.end_to_end[0]}'. "
+                "Name another network, or remove 'frozen: false'"
+            )
         return self
+
+    @property
+    def end_to_end(self) -> list[str]:
+        """The modalities whose encoders are trained."""
+        return [name for name, modality in self.modalities.items() if not modality.frozen]
 
     def terms(self, site: str) -> SiteTerms:
         return self.sites.get(site) or SiteTerms()

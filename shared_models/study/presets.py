@@ -92,6 +92,13 @@ _PRIVATE_MODEL: dict[str, dict[str, Any]] = {
 _BINS_FROM_EPSILON, _PRIVATE_BINS = 2.0, 8
 _PRIVATE_TRAINING = {"rounds": 40}
 
+# The direct path cannot see pixels, so a blend would drown them. Decay would wear pretrained weights away.
+_END_TO_END_MODEL = {"direct": False}
+_END_TO_END_TRAINING: dict[str, dict[str, Any]] = {
+    "auto": {"batch_size": 16, "weight_decay": 0.0},
+    "paper": {},
+}
+
 # Momentum belongs in one place: at the coordinator, unless the sites' Adam already has it.
 _MOMENTUM = {"learning_rate": 1.0, "momentum": 0.8}
 _PLAIN_MEAN = {"learning_rate": 1.0, "momentum": 0.0}
@@ -108,8 +115,11 @@ def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
     )
     if private and preset == "auto" and _number(_get(study["privacy"], "epsilon")) >= _BINS_FROM_EPSILON:
         sizes["bins"] = _PRIVATE_BINS
+    steps = _TRAINING[preset]
+    if _trains_an_encoder(study.get("modalities")) and _get(model, "name") != "linear":
+        sizes, steps = sizes | _END_TO_END_MODEL, steps | _END_TO_END_TRAINING[preset]
     model = _filled(model, sizes)
-    training = _filled(study.get("training"), _TRAINING[preset] | (_PRIVATE_TRAINING if private else {}))
+    training = _filled(study.get("training"), steps | (_PRIVATE_TRAINING if private else {}))
     step = _PLAIN_MEAN if _get(training, "optimiser") == "adam" and not private else _MOMENTUM
     federation = study.get("federation")
     return {
@@ -121,6 +131,10 @@ def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
         "training": training,
         "federation": _filled(federation, _ADAM if _get(federation, "optimiser") == "adam" else step),
     }
+
+
+def _trains_an_encoder(modalities: Any) -> bool:
+    return isinstance(modalities, dict) and any(_get(m, "frozen") == "False" for m in modalities.values())
 
 
 def _get(section: Any, key: str) -> str:

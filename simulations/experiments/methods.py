@@ -66,7 +66,13 @@ def pool(study: Study, consortium: Consortium) -> Cohort:
         for name, table in values.items()
         if any(name in cohort.noised for cohort in cohorts)
     }
-    return Cohort(roster, values, np.concatenate([cohort.present for cohort in cohorts]), noised=noised)
+    paths = {
+        name: np.concatenate([c.paths.get(name, np.full(len(c), None)) for c in cohorts])
+        for name in values
+        if study.modalities[name].is_image
+    }
+    present = np.concatenate([cohort.present for cohort in cohorts])
+    return Cohort(roster, values, present, noised=noised, paths=paths)
 
 
 def _on_pool(baseline: Callable[[Study, Cohort, int], np.ndarray]) -> Predict:
@@ -80,16 +86,28 @@ class Method:
     settings: dict[str, Any] = field(default_factory=dict)  # changes to the study
     by_default: bool = True
     private: bool = True  # False where nothing leaves a site, or all is pooled, so that no budget applies
+    trains_encoders: bool = True  # False where it needs an image as a table of frozen features
+
+    def suits(self, study: Study) -> bool:
+        return self.trains_encoders or not study.end_to_end
 
 
 METHODS = {
     "federated": Method("the study as it is"),
     "fedavg": Method("with FedAvg", settings={"federation.aggregation": "fedavg"}),
-    "linear": Method("the direct path alone", settings={"model.name": "linear", "model.direct": True}),
+    "linear": Method(
+        "the direct path alone",
+        settings={"model.name": "linear", "model.direct": True},
+        trains_encoders=False,
+    ),
     "network": Method("without the direct path", settings=NO_DIRECT_PATH, by_default=False),
     "mlp": Method("a plain network", settings={"model.name": "mlp", **NO_DIRECT_PATH}, by_default=False),
     "local": Method("each site alone", alone, private=False),
     "pooled": Method("the study on pooled data", pooled, private=False),
-    "logistic": Method("pooled logistic regression", _on_pool(baselines.logistic), private=False),
-    "boosting": Method("pooled gradient boosting", _on_pool(baselines.boosting), private=False),
+    "logistic": Method(
+        "pooled logistic regression", _on_pool(baselines.logistic), private=False, trains_encoders=False
+    ),
+    "boosting": Method(
+        "pooled gradient boosting", _on_pool(baselines.boosting), private=False, trains_encoders=False
+    ),
 }

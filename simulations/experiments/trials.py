@@ -99,6 +99,11 @@ def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
         if len(trials) + folds * seeds * len(design.methods) > MOST_TRIALS:
             raise UserError(f"That is more than {MOST_TRIALS:,} runs. Use fewer folds, seeds or values.")
         for fold, method in itertools.product(range(folds), dict.fromkeys(design.methods)):
+            if not METHODS[method].suits(variant):
+                raise UserError(
+                    f"--methods: '{method}' needs frozen features, and '{variant.end_to_end[0]}' has "
+                    "'frozen: false'. List the methods without it, or freeze the encoder."
+                )
             split = {"split": {"folds": folds, "fold": fold}} if folds > 1 else {}
             budget = {} if METHODS[method].private else budget_settings(variant, math.inf)
             final = vary(variant, split | METHODS[method].settings | budget)

@@ -1,9 +1,9 @@
 """Where an encoder's pretrained weights come from: a local folder, or the model hub."""
 
+import hashlib
 import os
 from pathlib import Path
 
-from fedquilt.client.images.files import Unreadable, content_hash
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study.encoders import ENCODERS
 
@@ -18,9 +18,10 @@ def find_weights(encoder: str, checksum: str | None) -> tuple[Path, str]:
     if not path.is_file():
         raise UserError(f"{FOLDER_VARIABLE} is set, and there is no {path}. {_by_hand(encoder)}")
     try:
-        found = content_hash(path)
-    except Unreadable as error:
-        raise UserError(f"{path} {error}. {_by_hand(encoder)}") from error
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}). {_by_hand(encoder)}") from error
     if checksum not in (None, found):
         raise UserError(
             f"{path} is not the weights that the study names: its SHA-256 is {found}, and the study's is "
