@@ -23,6 +23,8 @@ CONSTANT_PENALTY = 1e-2
 TYPICAL_VARIANCE = 0.1  # of a predicted class, for the preconditioner
 # Candidates within about this much summed held-out loss of the best are averaged with it.
 LOSS_TOLERANCE = 2.0
+# A later pass has more freedom, and must gain this much to displace the one before.
+LOSS_TO_BEAT = 5.0
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class DirectStage(Stage[Ridge, DirectGradients]):
         if work.done % self._rounds_per_pass:
             return Outcome(findings, work, validation_loss=validation_loss)
 
-        losses = np.append(held_out.sum(0), work.start_loss)
+        losses = np.append(held_out.sum(0), work.start_loss - LOSS_TO_BEAT)
         candidates = np.concatenate([_by_fit(search.best, work), work.start[:, None]], axis=1)
         weights = np.einsum("fpcn,p->fcn", candidates, softmax(-losses / LOSS_TOLERANCE)).astype(np.float32)
         if work.done < self.most_rounds:
@@ -94,7 +96,9 @@ class DirectStage(Stage[Ridge, DirectGradients]):
                 np.exp(softmax(-losses[:-1] / LOSS_TOLERANCE) @ np.log(work.strengths)) * LATER_FACTORS
             )
             relative = self._relative_penalties(weights, squares > 0)
-            work = _new_pass(weights, strengths, relative, float(losses.min()), work.done)
+            work = _new_pass(
+                weights, strengths, relative, min(float(losses[:-1].min()), work.start_loss), work.done
+            )
             work = replace(work, absentees=absentees)
             return Outcome(findings, work, validation_loss=validation_loss)
         # Until the blend is fitted, the network keeps the direct path that never saw the validation subjects.

@@ -62,13 +62,12 @@ _NETWORK: dict[str, dict[str, Any]] = {
 _TRAINING: dict[str, dict[str, Any]] = {
     "auto": {
         "rounds": 200,
-        "local_steps": 4,
-        "batch_size": 96,
+        "local_steps": 1,
+        "batch_size": 512,
         "optimiser": "rmsprop",
-        "learning_rate": 1.2e-3,
-        "weight_decay": 0.1,
+        "weight_decay": 0.3,
         "averaging": 0.9,
-        "patience": 15,
+        "patience": 30,
         "warmup_rounds": 0,
     },
     "paper": {
@@ -83,6 +82,9 @@ _TRAINING: dict[str, dict[str, Any]] = {
         "warmup_rounds": 5,
     },
 }
+
+# Shared among a round's local steps, so that more of them do not take the sites further apart.
+_RATE_PER_ROUND = 4e-3
 
 # Under privacy the noise regularises, and every input adds to the norm that is clipped.
 _PRIVATE_MODEL: dict[str, dict[str, Any]] = {
@@ -100,7 +102,8 @@ _END_TO_END_TRAINING: dict[str, dict[str, Any]] = {
 }
 
 # Momentum belongs in one place: at the coordinator, unless the sites' Adam already has it.
-_MOMENTUM = {"learning_rate": 1.0, "momentum": 0.8}
+_MOMENTUM = {"learning_rate": 1.0, "momentum": 0.9}
+_PRIVATE_MOMENTUM = {"learning_rate": 1.0, "momentum": 0.8}
 _PLAIN_MEAN = {"learning_rate": 1.0, "momentum": 0.0}
 _ADAM = {"learning_rate": 0.01, "momentum": 0.9}
 
@@ -120,7 +123,11 @@ def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
         sizes, steps = sizes | _END_TO_END_MODEL, steps | _END_TO_END_TRAINING[preset]
     model = _filled(model, sizes)
     training = _filled(study.get("training"), steps | (_PRIVATE_TRAINING if private else {}))
-    step = _PLAIN_MEAN if _get(training, "optimiser") == "adam" and not private else _MOMENTUM
+    training = _filled(
+        training, {"learning_rate": _RATE_PER_ROUND / max(_number(_get(training, "local_steps")), 1)}
+    )
+    step = _PLAIN_MEAN if _get(training, "optimiser") == "adam" else _MOMENTUM
+    step = _PRIVATE_MOMENTUM if private else step
     federation = study.get("federation")
     return {
         **study,
