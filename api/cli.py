@@ -107,10 +107,13 @@ def predict(
     data: Annotated[Path, typer.Argument(help="A folder with any of the model's modalities.")],
     out: Annotated[Path, typer.Option(help="The file for the predictions.")] = Path("predictions.csv"),
     evidence: Annotated[Path | None, typer.Option(help="A file for each modality's evidence.")] = None,
+    maps: Annotated[Path | None, typer.Option(help="A new folder for each image's Grad-CAM map.")] = None,
 ) -> None:
     """Predict for new subjects, with any subset of the modalities."""
-    prediction = commands.predict(model, data, out, evidence=evidence, progress=True)
+    prediction = commands.predict(model, data, out, evidence=evidence, maps=maps, progress=True)
     print(f"Wrote {out}{f' and {evidence}' if evidence else ''}, for {len(prediction.ids):,} subjects.")
+    if maps:
+        print(f"The maps are listed in {maps / 'maps.csv'}")
 
 
 @app.command()

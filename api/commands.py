@@ -83,20 +83,24 @@ def predict(
     out: Path | str | None = None,
     *,
     evidence: Path | str | None = None,
+    maps: Path | str | None = None,
     progress: bool = False,
 ) -> Prediction:
     """Predict for a folder, or for DataFrames by modality, with any subset of the model's modalities.
 
     The result's `table` and `evidence` are DataFrames, and are written to `out` and `evidence` if given.
+    `maps` is a new folder for a Grad-CAM overlay of each image.
     """
     from fedquilt.client.data.reader import read_for_prediction
-    from fedquilt.client.data.writing import check_outputs, write_table
+    from fedquilt.client.data.writing import check_map_folder, check_outputs, write_table
     from fedquilt.shared_models.saved_model import Model
 
     if not isinstance(data, Path | str | Mapping):
         raise UserError('Give a folder, or a DataFrame per modality, such as {"labs": frame}.')
     model = model if isinstance(model, Model) else Model.load(model)
     check_outputs({"prediction": out, "source": evidence})
+    if maps is not None:
+        check_map_folder(Path(maps), model.study)
     cohort = read_for_prediction(Path(data) if isinstance(data, str) else data, model.study)
 
     from fedquilt.client.prediction import Predictor
@@ -104,6 +108,12 @@ def predict(
     with _reporting(progress) as reporter:
         prediction = Predictor(model).predict(cohort)
         reporter.note(*cohort.notes, *prediction.notes)
+        if maps is not None:
+            from fedquilt.client.images.overlays import write_maps
+
+            write_maps(
+                prediction, cohort, Path(maps), lambda done: reporter.update("maps", done, len(cohort))
+            )
     if out is not None:
         write_table(prediction.table, Path(out))
     if evidence is not None:

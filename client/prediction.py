@@ -59,13 +59,18 @@ class Prediction:
         )
 
 
+def fitted_network(model: Model) -> Network:
+    network = Network(model.study, choose_device(model.study))
+    if model.fit.weights.shape != network.flat.shape:
+        raise UserError("The model's weights do not fit its study. Restore its folder from a copy.")
+    network.load(model.fit.weights)
+    return network
+
+
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._network = Network(model.study, choose_device(model.study))
-        if model.fit.weights.shape != self._network.flat.shape:
-            raise UserError("The model's weights do not fit its study. Restore its folder from a copy.")
-        self._network.load(model.fit.weights)
+        self._network = fitted_network(model)
 
     def predict(self, cohort: Cohort) -> Prediction:
         study, fit, network = self._model.study, self._model.fit, self._network

@@ -1,7 +1,9 @@
 """Files that users keep: written whole or not at all, and marked with a format version."""
 
+import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,12 @@ def check_format(path: Path, found: int, newest: int) -> None:
         raise UserError(
             f"{path} has format {found}, and this release reads up to {newest}. Upgrade FedQuilt."
         )
+
+
+def safe_name(text: str) -> str:
+    """Text as part of a file's name. Where that changes it, a hash keeps it apart from any other."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", text.lower())[:40]
+    return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def is_occupied(path: Path) -> bool:

@@ -1,7 +1,5 @@
 """Running the coordinator's app and the sites' apps together."""
 
-import hashlib
-import re
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,6 +11,7 @@ from fedquilt.client.site import Site, network_builder
 from fedquilt.server.app import server_app
 from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.state import ServerState
+from fedquilt.shared_models.storage import safe_name
 from fedquilt.simulations.budgets import capped
 from fedquilt.simulations.grid import FIRST_SITE_NODE, LocalGrid
 from fedquilt.simulations.partition import Consortium
@@ -24,9 +23,7 @@ def open_doors(
     """Each site's door, with its ledger in `folder`. Once a run has `begun`, a missing ledger is an error."""
     doors = {}
     for site in consortium.cohorts:
-        plain = re.sub(r"[^a-z0-9_-]+", "-", site.lower())[:40]
-        suffix = "" if plain == site else "-" + hashlib.sha256(site.encode()).hexdigest()[:8]
-        path = folder / f"{plain}{suffix}.sqlite"
+        path = folder / f"{safe_name(site)}.sqlite"
         ledger = Ledger(path) if begun or path.exists() else Ledger.create(path)
         doors[site] = Door(ledger, None if seed is None else f"{seed} {site}")
     return doors

@@ -32,6 +32,8 @@ NETWORKS = {
     "no experts": {"model.experts": 0},
     "no decomposition": {"model.decomposition": False},
     "no direct path": {"model.direct": False},
+    "imdr": {"model.name": "imdr"},
+    "imdr paper": {"model": SMALL_PAPER["model"] | {"name": "imdr", "logit_loss": "softened"}},
     "mlp": {"model.name": "mlp"},
     "linear": {"model.name": "linear"},
 }

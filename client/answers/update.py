@@ -1,5 +1,7 @@
 """A round of local training."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch.nn import functional
@@ -10,6 +12,7 @@ from fedquilt.client.training import Optimiser, pick_batches, train
 from fedquilt.client.workspace import Workspace
 from fedquilt.shared_models.networks.contract import Batch
 from fedquilt.shared_models.networks.rows import Draws, Rows
+from fedquilt.shared_models.networks.tokenizers import without
 from fedquilt.shared_models.packing import Arrays
 from fedquilt.shared_models.payloads import AskUpdate, Update
 
@@ -18,7 +21,7 @@ def update(site: Workspace, question: AskUpdate, generator: np.random.Generator)
     network, protocol = site.network, site.protocol
     training, validation = (site.batch(split, question.scalings) for split in (TRAIN, VALIDATION))
     network.load(question.weights if question.averaged is None else question.averaged)
-    validation_loss = _summed_loss(site, validation)
+    validation_loss = _summed_loss(site, validation, student=question.teacher is not None)
     if not (question.steps and len(training)):
         return Update({}, {}, {}, 0, 0.0, len(validation), validation_loss)
 
@@ -45,9 +48,16 @@ def update(site: Workspace, question: AskUpdate, generator: np.random.Generator)
 
 
 @torch.inference_mode()
-def _summed_loss(site: Workspace, subjects: Batch) -> float:
+def _summed_loss(site: Workspace, subjects: Batch, student: bool) -> float:
+    """A student is also judged without each modality in turn: on whole subjects, its teacher would win."""
+    modalities = torch.eye(len(site.protocol.modalities), dtype=torch.bool, device=subjects.present.device)
+    hidden = [torch.zeros_like(modalities[0]), *(modalities if student else ())]
     loss = 0.0
     for batch in in_chunks(subjects, site.protocol):
-        logits = site.network.through_core(batch, Rows.of(batch.present)).logits
-        loss += float(functional.cross_entropy(logits, batch.labels, reduction="sum"))
-    return loss
+        rows = Rows.of(batch.present)
+        encoded = site.network.encoded(batch, rows)
+        for lost in hidden:
+            view = replace(encoded, present=without(batch.present, lost))
+            logits = site.network.through_core(view, rows).logits
+            loss += float(functional.cross_entropy(logits, batch.labels, reduction="sum"))
+    return loss / len(hidden)

@@ -35,7 +35,7 @@ classes: {classes}
 modalities:
 {modalities}
 
-# name is cerd, linear or mlp; preset is auto or paper.
+# name is cerd, imdr, linear or mlp; preset is auto or paper.
 model: {{name: cerd, preset: auto}}
 """
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from fedquilt.shared_models.errors import UserError
-from fedquilt.shared_models.storage import write_whole
+from fedquilt.shared_models.storage import is_occupied, write_whole
+from fedquilt.shared_models.study import Protocol
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 _HARMLESS = re.compile(r"[-+]|[-+](?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -38,6 +39,14 @@ def check_outputs(paths: Mapping[str, Path | str | None]) -> None:
             with path.open("rb") as file:
                 if file.read(len(header)) not in (header, b""):
                     raise UserError(f"{path} exists, and holds something else. Give another name.")
+
+
+def check_map_folder(folder: Path, protocol: Protocol) -> None:
+    """Maps of two predictions are never mixed, and no image is written over."""
+    if not any(modality.is_image for modality in protocol.modalities.values()):
+        raise UserError("--maps: the model has no image or volume to draw on. Leave it out.")
+    if is_occupied(folder):
+        raise UserError(f"--maps: {folder} exists. Give a new or empty folder.")
 
 
 def _as_text(cell: object) -> object:

@@ -98,8 +98,13 @@ def build_tokenizers(shapes: Mapping[str, Shape], settings: ModelSettings) -> nn
 
 
 def drop_modalities(present: Tensor, rate: float, rows: Rows) -> Tensor:
-    """Modality dropout: which modalities stay visible. A subject that would lose them all loses none."""
-    kept = present & ~rows.chance(present, rate)
+    """Modality dropout: which modalities stay visible."""
+    return without(present, rows.chance(present, rate))
+
+
+def without(present: Tensor, lost: Tensor) -> Tensor:
+    """A subject that would lose all of its modalities loses none."""
+    kept = present & ~lost
     return torch.where(kept.any(1, keepdim=True), kept, present)
 
 

@@ -1,0 +1,50 @@
+"""Maps drawn over their images, as PNG files."""
+
+import io
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from fedquilt.client.data.cohort import Cohort
+from fedquilt.client.data.writing import write_table
+from fedquilt.client.images.maps import Map, Mapper
+from fedquilt.client.prediction import Prediction
+from fedquilt.shared_models.storage import safe_name, write_whole
+
+INDEX = "maps.csv"
+MOST_VIEWS = 16
+LEAST_SIDE = 256
+MOST_OPACITY = 0.6
+COOL, HOT = np.array([0.0, 0.3, 1.0]), np.array([0.3, 1.0, 0.3])  # hues that a retina or a grey scan lacks
+
+
+def overlay(found: Map) -> bytes:
+    """A PNG of the views under their heat. Of many views, it shows the hottest, in their order."""
+    shown = np.sort(np.argsort(-found.heat.max((1, 2)), kind="stable")[:MOST_VIEWS])
+    columns = len(shown) if len(shown) <= 4 else math.ceil(math.sqrt(len(shown)))
+    side = max(found.heat.shape[-1], LEAST_SIDE)
+    sheet = Image.new("RGB", (columns * side, math.ceil(len(shown) / columns) * side))
+    for place, view in enumerate(shown):
+        pixels, heat = np.moveaxis(found.views[view], 0, -1), found.heat[view, ..., None]
+        mixed = pixels + MOST_OPACITY * heat * (COOL + heat * (HOT - COOL) - pixels)
+        tile = Image.fromarray(np.rint(255 * mixed.clip(0, 1)).astype(np.uint8)).resize((side, side))
+        sheet.paste(tile, (place % columns * side, place // columns * side))
+    buffer = io.BytesIO()
+    sheet.save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def write_maps(prediction: Prediction, cohort: Cohort, folder: Path, report: Callable[[int], None]) -> None:
+    """An overlay per subject and image, for its predicted class, and a table that lists them."""
+    mapper, classes, rows = Mapper(prediction.model), prediction.model.study.classes, []
+    for place, (subject, label) in enumerate(zip(prediction.ids, prediction.logits.argmax(1), strict=True)):
+        for modality, found in mapper.maps(cohort, place, int(label)).items():
+            name = f"map.{safe_name(subject)}.{safe_name(modality)}.png"
+            write_whole(folder / name, overlay(found))
+            rows.append((subject, modality, classes[label], name))
+        report(place + 1)
+    write_table(pd.DataFrame(rows, columns=["subject_id", "modality", "class", "file"]), folder / INDEX)
