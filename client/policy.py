@@ -11,6 +11,7 @@ class Policy:
     withheld: frozenset[str] = frozenset()
     epsilon_cap: float = 10.0  # on the sum over all runs and studies
     delta_cap: float = 1e-3
+    smallest_group: int = 10  # without privacy, the fewest patients that anything sent may be drawn from
 
     def modalities(self, protocol: Protocol) -> tuple[str, ...]:
         """The modalities that both the study and this policy allow here, in the study's order."""

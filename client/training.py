@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from fedquilt.client.compute import prefetched
-from fedquilt.shared_models.networks.contract import Batch, component
+from fedquilt.shared_models.networks.contract import Batch, can_train, component
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.networks.rows import Draws, Rows
 from fedquilt.shared_models.study import Protocol, Training
@@ -60,6 +60,7 @@ class Optimiser:
 class Trained:
     loss: float  # the mean over the steps
     subjects: dict[str, float]  # by component, how many of the site's subjects train it
+    users: dict[str, Tensor]  # by component, bool [picks]: the subjects that did in this round
 
 
 def train(
@@ -85,7 +86,7 @@ def train(
     seen = subjects.take(torch.from_numpy(picks.ravel()).to(device))
     if network.direct is not None and protocol.model.stand_in:
         seen = replace(seen, direct_worth=network.direct.worth(seen))
-    losses, usages = [], []
+    losses, usages, visible = [], [], []
     size = picks.shape[1]
     for step in prefetched(seen.take(slice(first, first + size)) for first in range(0, picks.size, size)):
         batch = network.taught(step, teacher)
@@ -100,21 +101,29 @@ def train(
         optimiser.step()
         losses.append(loss.detach())
         usages.append(output.usage)
-    counts = _count_trainers(protocol, subjects.present, seen.present, usages)
+        visible.append(batch.present if output.visible is None else output.visible)
+    usage = {name: torch.cat([each[name] for each in usages]) for name in usages[0]}
+    counts = _count_trainers(protocol, subjects.present, seen.present, usage)
     everyone = float(len(subjects))
+    shown = torch.cat(visible)
     return Trained(
-        float(torch.stack(losses).mean()), {name: counts.get(name, everyone) for name in trainable}
+        float(torch.stack(losses).mean()),
+        {name: counts.get(name, everyone) for name in trainable},
+        {name: usage[name] if name in usage else _holders(protocol, name, shown) for name in trainable},
     )
 
 
+def _holders(protocol: Protocol, name: str, visible: Tensor) -> Tensor:
+    """The subjects that show the modality which a component belongs to, or all if it belongs to none."""
+    modalities = protocol.modalities.keys()
+    return visible[:, [not can_train(name, modalities - {each}) for each in modalities]].all(1)
+
+
 def _count_trainers(
-    protocol: Protocol, present: Tensor, seen: Tensor, usages: list[dict[str, Tensor]]
+    protocol: Protocol, present: Tensor, seen: Tensor, usage: dict[str, Tensor]
 ) -> dict[str, float]:
     """A round sees a sample of the subjects, so the share that was routed to a component stands for all."""
-    counts = {
-        name: float(torch.cat([usage[name] for usage in usages]).float().mean()) * len(present)
-        for name in usages[0]
-    }
+    counts = {name: float(used.float().mean()) * len(present) for name, used in usage.items()}
     holders = (present.sum(0) * seen.any(0)).tolist()
     return {
         component("tokenizer", name): float(n) for name, n in zip(protocol.modalities, holders, strict=True)

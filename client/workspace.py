@@ -30,6 +30,7 @@ class Workspace:
 
     def __init__(self, protocol: Protocol, policy: Policy, cohort: Cohort, network: Network) -> None:
         self.protocol = protocol
+        self.policy = policy
         self.network = network
         # What a private site sends must not show which of its declared modalities anybody has.
         self.modalities = tuple(

@@ -78,7 +78,9 @@ def noised_metrics(protocol: Protocol, scores: Mapping[str, Scores]) -> dict[str
 
 def _total(scores: Mapping[str, Scores]) -> Scores:
     confusion, histograms = zip(*((each.confusion, each.histograms) for each in scores.values()), strict=True)
-    return Scores(np.sum(confusion, axis=0), np.sum(histograms, axis=0))
+    # A site withholds a confusion matrix that has a small cell, and the others' alone would mislead.
+    whole = all(each.confusion.any() or not each.histograms.any() for each in scores.values())
+    return Scores(np.sum(confusion, axis=0) * whole, np.sum(histograms, axis=0))
 
 
 def history_table(state: ServerState) -> pd.DataFrame:

@@ -17,16 +17,20 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(-1, keepdims=True)
 
 
+def positions(probabilities: np.ndarray, bins: int) -> np.ndarray:
+    """The bin of each probability's log-odds."""
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(probabilities) - np.log1p(-probabilities)
+    return ((np.arcsinh(log_odds) / REACH + 1) * bins / 2).clip(0, bins - 1).astype(int)
+
+
 def tally(
     probabilities: np.ndarray, labels: np.ndarray, bins: int = BINS, weights: np.ndarray | None = None
 ) -> Scores:
     """Sum up [subjects, classes] predictions. Each adds its weight to a cell, and to a bin per class."""
     classes = probabilities.shape[1]
-    with np.errstate(divide="ignore"):
-        log_odds = np.log(probabilities) - np.log1p(-probabilities)
-    position = ((np.arcsinh(log_odds) / REACH + 1) * bins / 2).clip(0, bins - 1).astype(int)
     own = labels[:, None] == np.arange(classes)
-    cells = (np.arange(classes) * 2 + own) * bins + position
+    cells = (np.arange(classes) * 2 + own) * bins + positions(probabilities, bins)
     histograms = np.bincount(
         cells.ravel(), None if weights is None else weights.repeat(classes), classes * 2 * bins
     )
@@ -43,7 +47,7 @@ def metrics(scores: Scores) -> Metrics:
     pairs = others.sum(1) * own.sum(1)
     ordered = (own * (others.cumsum(1) - others / 2)).sum(1)
     return {
-        "subjects": round(float(subjects)),
+        "subjects": round(float(subjects or scores.histograms.sum((1, 2)).max())),
         "auc": _mean_ratio(ordered, pairs),
         "accuracy": float(right.sum() / subjects) if subjects > 0 else None,
         "macro_f1": _mean_ratio(2 * right, claimed),

@@ -39,7 +39,10 @@ def load_sites(study: Study, encode: bool = True) -> Consortium:
     own_split = bool((roster.splits[roster.labels != UNLABELLED] == TEST).any())
     notes = _ignored_settings(roster, study)
     roster, members = _with_sites(roster, study)
-    policies = {site: Policy(site, frozenset(study.simulation.withhold.get(site, ()))) for site in members}
+    withhold, smallest = study.simulation.withhold, study.simulation.smallest_group
+    policies = {
+        site: Policy(site, frozenset(withhold.get(site, ())), smallest_group=smallest) for site in members
+    }
     splits, withheld = roster.splits.copy(), roster.withheld.copy()
     allowed = np.zeros_like(withheld)
     for site, rows in members.items():

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedquilt.client.answers.groups import Groups
 from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
 from fedquilt.client.inference import infer
 from fedquilt.client.workspace import Workspace
 from fedquilt.shared_models.fit import Fit
-from fedquilt.shared_models.metrics import softmax, tally
+from fedquilt.shared_models.metrics import BINS, positions, softmax, tally
 from fedquilt.shared_models.networks.contract import Batch
 from fedquilt.shared_models.payloads import (
     AskBlendLosses,
@@ -21,6 +22,8 @@ from fedquilt.shared_models.payloads import (
 
 
 def blend_losses(site: Workspace, question: AskBlendLosses) -> BlendLosses:
+    if Groups.of(site, VALIDATION).too_few:
+        return BlendLosses(np.zeros(len(question.shares)))
     batch, direct, _ = outputs(site, replace(question.fit, blend=np.array([1.0, 0.0])), VALIDATION)
     _, core, _ = outputs(site, replace(question.fit, blend=np.array([0.0, 1.0])), VALIDATION)
     truth = np.arange(len(batch)), batch.labels.numpy(force=True)
@@ -32,12 +35,25 @@ def evidence_sums(site: Workspace, question: AskEvidenceSums) -> EvidenceSums:
     batch, logits, evidence = outputs(site, question.fit, TRAIN)
     present = batch.present.numpy(force=True)
     sums = np.vstack([(evidence * present[..., None]).sum(0), logits.sum(0)])
-    return EvidenceSums(sums, np.append(present.sum(0), len(batch)))
+    members = np.column_stack([present, np.ones(len(batch), bool)])
+    few = Groups.of(site, TRAIN).small(members)
+    return EvidenceSums(np.where(few[:, None], 0, sums), members.sum(0) * ~few)
 
 
 def scores(site: Workspace, question: AskScores) -> Scores:
     batch, logits, _ = outputs(site, question.fit, TEST)
-    return tally(softmax(logits), batch.labels.numpy(force=True))
+    probabilities, labels, groups = softmax(logits), batch.labels.numpy(force=True), Groups.of(site, TEST)
+    exact, classes = tally(probabilities, labels), np.arange(logits.shape[1])
+    if not groups.ruled:
+        return exact
+    histograms = [
+        [groups.take(side).smoothed(bins[side], BINS) for side in (labels != own, labels == own)]
+        for own, bins in zip(classes, positions(probabilities, BINS).T, strict=True)
+    ]
+    # Hiding some cells alone would give a wrong accuracy, so the matrix goes whole or not at all.
+    predicted = probabilities.argmax(1)[:, None] == classes
+    few = any(groups.small(predicted & (labels == own)[:, None]).any() for own in classes)
+    return Scores(exact.confusion * (not few), np.array(histograms))
 
 
 def outputs(site: Workspace, fit: Fit, split: int) -> tuple[Batch, np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from fedquilt.client.answers.groups import Groups, without_rare_inputs
 from fedquilt.client.compute import in_chunks
 from fedquilt.client.data.cohort import TRAIN, VALIDATION
 from fedquilt.client.training import Optimiser, pick_batches, train
@@ -20,21 +21,29 @@ from fedquilt.shared_models.payloads import AskUpdate, Update
 def update(site: Workspace, question: AskUpdate, generator: np.random.Generator) -> Update:
     network, protocol = site.network, site.protocol
     training, validation = (site.batch(split, question.scalings) for split in (TRAIN, VALIDATION))
+    if Groups.of(site, VALIDATION).too_few:
+        validation = validation.take(slice(0))
     network.load(question.weights if question.averaged is None else question.averaged)
     validation_loss = _summed_loss(site, validation, student=question.teacher is not None)
+    untrained = Update({}, {}, {}, 0, 0.0, len(validation), validation_loss)
     if not (question.steps and len(training)):
-        return Update({}, {}, {}, 0, 0.0, len(validation), validation_loss)
+        return untrained
 
     network.load(question.weights)
     size = protocol.training.batch_size
     picks = pick_batches(training.present, size, question.steps, question.warming_up, generator)
+    sample = Groups.of(site, TRAIN).take(picks.ravel())
+    if sample.too_few:
+        return untrained
+    training = without_rare_inputs(site, training, Groups.of(site, TRAIN), np.unique(picks))
     trainable = [name for name in network.core_components if name in site.trainable]
     optimiser = Optimiser(network, protocol.training, question.squares, question.steps_so_far)
     trained = train(optimiser, protocol, training, picks, trainable, Draws(generator), question.teacher)
-    if protocol.federation.aggregation == "fedavg":
-        weights = dict.fromkeys(trainable, float(len(training)))
-    else:
-        weights = trained.subjects
+    if sample.ruled:
+        few = sample.small(torch.stack([trained.users[name] for name in trainable], 1).numpy(force=True))
+        trainable = [name for name, small in zip(trainable, few, strict=True) if not small]
+    fedavg = protocol.federation.aggregation == "fedavg"
+    weights = {name: float(len(training)) if fedavg else trained.subjects[name] for name in trainable}
 
     def weighted(flat: np.ndarray) -> Arrays:
         return {

@@ -30,7 +30,9 @@ class CensusStage(Opening[Census]):
         return AskCensus()
 
     def conclude(self, findings: Findings, replies: Replies[Census]) -> Findings:
-        if np.count_nonzero(replies.total.classes) < 2:
+        # Sites hide their small classes, and absent ones may hold the rest.
+        classes, subjects = replies.total.classes, replies.total.splits[0]
+        if np.count_nonzero(classes) == 1 and classes.sum() == subjects and not replies.left_out:
             raise UserError("The training subjects that have a modality hold fewer than two classes.")
         return super().conclude(findings, replies)
 

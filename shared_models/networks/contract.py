@@ -83,6 +83,7 @@ class Output:
         None  # as `evidence`: the direct path's part, for the modalities that are missing
     )
     features: Tensor | None = None  # [subjects, features], for a later stage to learn from
+    visible: Tensor | None = None  # bool [subjects, modalities]: those that modality dropout left
 
     def loss(self, labels: Tensor) -> Tensor:
         """One loss per subject."""

@@ -27,4 +27,4 @@ class Mlp(Core):
         tokens = self.tokenizers(with_noise(batch, rows), rows) * visible[..., None, None]
         hidden = functional.gelu(self.hidden(tokens.flatten(1), rows))
         logits = self.head(rows.dropout(hidden, self.settings.dropout), rows)
-        return Output(logits, logits.new_zeros(*visible.shape, logits.shape[1]))
+        return Output(logits, logits.new_zeros(*visible.shape, logits.shape[1]), visible=visible)

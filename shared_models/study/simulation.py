@@ -30,6 +30,7 @@ class Simulation(Section):
     label_skew: Share = 0.0
     size_skew: Share = 0.0
     epsilon_cap: Annotated[float, Field(gt=0)] | None = None
+    smallest_group: Annotated[int, Field(ge=1)] = 1
     withhold: dict[Name, tuple[Name, ...]] = Field(default_factory=dict)
     drop: Drops = Field(default_factory=dict)
     drop_at_test: Drops = Field(default_factory=dict)

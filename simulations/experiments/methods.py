@@ -47,7 +47,8 @@ def alone(study: Study, consortium: Consortium, seed: int) -> np.ndarray:
 def pooled(study: Study, consortium: Consortium, seed: int) -> np.ndarray:
     """One site that holds what all may use, with a batch as large as several sites' together."""
     size = study.training.batch_size * min(len(consortium.cohorts), MOST_POOLED_BATCHES)
-    one = replace(consortium, cohorts={POOL: pool(study, consortium)}, policies={POOL: Policy(POOL)})
+    policy = Policy(POOL, smallest_group=study.simulation.smallest_group)
+    one = replace(consortium, cohorts={POOL: pool(study, consortium)}, policies={POOL: policy})
     return federated(vary(study, {"training.batch_size": size}), one, seed)
 
 

@@ -52,4 +52,4 @@ class Cerd(Core):
         mixture = self.experts(encoded, visible, rows)
         logits, evidence = self.head(mixture.features, known, rows)
         penalty = self.settings.reconstruction_weight * fill.loss + mixture.loss
-        return Output(logits, evidence, penalty, fill.usage | mixture.usage, fill.stand_in)
+        return Output(logits, evidence, penalty, fill.usage | mixture.usage, fill.stand_in, visible=visible)

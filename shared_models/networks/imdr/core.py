@@ -69,7 +69,10 @@ class Imdr(Core):
         kept = rows.dropout(parts, settings.dropout)
         evidence = each_modality(self.heads, kept[:, 1:], rows)
         output = Output(
-            self.shared_head(kept[:, 0], rows) + evidence.sum(1), evidence, features=parts.flatten(1)
+            self.shared_head(kept[:, 0], rows) + evidence.sum(1),
+            evidence,
+            features=parts.flatten(1),
+            visible=visible,
         )
         if not (rows.training and regularise):
             return output
