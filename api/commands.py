@@ -166,7 +166,10 @@ def sweep(
     progress: bool = False,
 ) -> Sweep:
     """Measure what each privacy budget costs in accuracy. `math.inf` is training without privacy."""
-    study = _study(study, settings)
+    # The other keys of privacy need a budget beside them. Each run then replaces it with its own.
+    keys = [*(settings or ()), *(vary or ())]
+    needs_budget = any(key.startswith("privacy.") or key.endswith(".epsilon") for key in keys)
+    study = _study(study, {"privacy.epsilon": 1, **(settings or {})} if needs_budget else settings)
 
     from fedquilt.simulations.experiments.sweep import SEEDS, sweep_trials
     from fedquilt.simulations.experiments.trials import Design, plan, run_trials

@@ -44,13 +44,11 @@ def budget_plot(summary: pd.DataFrame, title: str) -> dict[str, bytes]:
         _panel(top, summary, OVERALL, keys)
         if keys:
             top.legend(frameon=False, fontsize="small")
+        first = None
         for index, site in enumerate(shown):
-            _panel(
-                figure.add_subplot(grid[1 + index // PANELS_PER_ROW, index % PANELS_PER_ROW]),
-                summary,
-                site,
-                keys,
-            )
+            axes = figure.add_subplot(grid[1 + index // PANELS_PER_ROW, index % PANELS_PER_ROW], sharey=first)
+            _panel(axes, summary, site, keys)
+            first = first or axes
         figure.suptitle(textwrap.fill(f"{title}: test AUC by privacy budget", 80), fontweight="bold")
         more = f" The first {MOST_SITES} of {len(sites)} sites are drawn." if len(sites) > MOST_SITES else ""
         figure.supxlabel(
@@ -83,12 +81,11 @@ def _panel(axes: Axes, summary: pd.DataFrame, site: str, keys: list[str]) -> Non
         axes.text(
             0.5,
             0.5,
-            "no AUC: its test subjects\nare all of one class",
+            "no AUC: it has fewer than\ntwo classes to test",
             ha="center",
             va="center",
             transform=axes.transAxes,
         )
-        axes.set_yticks([])
     axes.set_xticks(
         np.log(budgets).clip(max=beyond), [f"{b:g}" if math.isfinite(b) else "∞" for b in budgets]
     )

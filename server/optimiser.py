@@ -22,7 +22,8 @@ class Optimiser:
         direction, momentum, squares = change, None, None
         if settings.momentum:
             before = np.zeros_like(change) if self.momentum is None else self.momentum
-            direction = momentum = np.where(trained, settings.momentum * before + change, before)
+            direction = momentum = settings.momentum * before + change
+            np.copyto(momentum, before, where=~trained)
         if settings.optimiser == "adam":
             # Starting a mean of squares at its first value needs no bias correction, and so no step counts.
             before = np.zeros_like(change) if self.squares is None else self.squares
@@ -31,7 +32,9 @@ class Optimiser:
             )
             squares = np.where(trained, decayed, before)
             direction = (1 - settings.momentum) * direction / (np.sqrt(squares) + ADAM_FLOOR)
-        return type(self)(self.weights + trained * (settings.learning_rate * direction), momentum, squares)
+        move = settings.learning_rate * direction
+        np.copyto(move, 0, where=~trained)
+        return type(self)(self.weights + move, momentum, squares)
 
 
 def running_average(average: np.ndarray, weights: np.ndarray, memory: float, done: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from fedquilt.client.policy import Policy
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.privacy.plan import plan_for
 from fedquilt.shared_models.study import Study
+from fedquilt.shared_models.study.presets import with_defaults
 
 # A private round is one gradient per site, and the coordinator sets the step size from the noise.
 IDLE_UNDER_PRIVACY = {
@@ -58,11 +59,15 @@ def budget_settings(study: Study, epsilon: float) -> dict[str, Any]:
 
 
 def idle_settings(study: Study) -> list[str]:
-    typed = [
+    """A note on the keys that were changed from their defaults in vain."""
+    if study.privacy is None:
+        return []
+    usual = with_defaults({"model": {"preset": study.model.preset}, "federation": {"proximal": 0}})
+    changed = [
         f"{part}.{key}"
         for part, keys in IDLE_UNDER_PRIVACY.items()
         for key in keys
-        if key in (study.typed.get(part) or ())
+        if getattr(getattr(study, part), key) != usual[part][key]
     ]
-    note = f"A private round is one noised gradient per site, so these have no effect: {listing(typed)}."
-    return [note] if study.privacy and typed else []
+    note = f"A private round is one noised gradient per site, so these have no effect: {listing(changed)}."
+    return [note] if changed else []

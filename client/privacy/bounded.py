@@ -102,7 +102,9 @@ def gradient(site: Workspace, question: payloads.AskGradient, sampling: Sampling
     network.load(question.weights)
     network.gradient.zero_()
     draws, components, unsound = sampling.secure.draws(), frozenset(site.trainable), 0
-    for subjects in _sample(patients, sampling, subjects_at_once(site.protocol)):
+    # A request may leave out a scaling. Which layers run on a subject with no input depends on its batch.
+    usable = training.present.any(1).numpy(force=True)
+    for subjects in _sample(patients, usable, sampling, subjects_at_once(site.protocol)):
         batch = training.take(torch.from_numpy(subjects).to(network.flat.device))
         owners = torch.from_numpy(pd.factorize(patients[subjects])[0]).to(network.flat.device)
         batch = network.taught(batch, question.teacher)
@@ -117,16 +119,19 @@ def gradient(site: Workspace, question: payloads.AskGradient, sampling: Sampling
     return Bounded(payloads.Gradient(sums), clip)
 
 
-def _sample(patients: np.ndarray, sampling: Sampling, at_once: int) -> Iterator[np.ndarray]:
-    """The subjects of a Poisson sample of the patients, in chunks that each hold whole patients."""
+def _sample(
+    patients: np.ndarray, usable: np.ndarray, sampling: Sampling, at_once: int
+) -> Iterator[np.ndarray]:
+    """The usable subjects of a Poisson sample of the patients, in chunks that each hold whole patients."""
     sizes = np.bincount(patients)
-    subjects = np.flatnonzero(sampling.patients(len(sizes))[patients])
+    subjects = np.flatnonzero(sampling.patients(len(sizes))[patients] & usable)
     # Patients with as many rows go together, so that joining their rows pads little.
     owners = patients[subjects]
     subjects = subjects[np.lexsort((sampling.secure.uniform(len(subjects)), owners, sizes[owners]))]
     rank = pd.Series(subjects).groupby(patients[subjects]).cumcount().to_numpy()
     subjects, rank = subjects[rank < MOST_ROWS_PER_STEP], rank[rank < MOST_ROWS_PER_STEP]
-    chunk = (np.arange(len(subjects)) - rank) // at_once
+    chunks = max(round(len(subjects) / at_once), 1)  # of one size, since a small last one costs much
+    chunk = (np.arange(len(subjects)) - rank) * chunks // max(len(subjects), 1)
     return iter(np.split(subjects, np.flatnonzero(np.diff(chunk)) + 1) if len(subjects) else ())
 
 

@@ -1,4 +1,4 @@
-"""The sum of each patient's clipped gradient, from one backward pass and with no per-patient gradient stored.
+"""The sum of each patient's clipped gradient, from one backward pass.
 
 A layer's gradient for a patient is the sum of outer products of its inputs and its outputs' gradients, over
 the rows and tokens that the patient owns. So its norm comes from Gram matrices, and the clipped sum is one
@@ -8,7 +8,7 @@ A `Block`, such as an image encoder, has no such rule: its gradient is computed 
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -23,13 +23,19 @@ ROUNDING_MARGIN = 4
 class _Use:
     """All rows of one layer's calls, ordered by group."""
 
-    layer: Layer
-    inputs: Tensor | None  # [rows, tokens, inputs], or None for a learned constant
+    weight: Tensor  # where the sum goes: [groups, ...]
+    bias: Tensor | None  # likewise
+    inputs: Tensor | None  # [rows, tokens, inputs], or None where `gradients` are the weight's own
     gradients: Tensor  # [rows, tokens, outputs]
     patients: Tensor  # [rows]
     counts: list[int]  # rows per group
     sent: list[bool]  # per group: whether its component is released
     repeats: bool  # whether a patient may own several rows of a group
+
+    @property
+    def groups(self) -> Tensor:
+        """Each row's."""
+        return torch.repeat_interleave(torch.tensor(self.counts, device=self.patients.device))
 
 
 def clip_factors(norms: Tensor, clip: float) -> Tensor:
@@ -62,10 +68,9 @@ def add_clipped(
 
     with torch.no_grad():
         several = len(subjects) < len(patients)
-        uses = [_join(layer, made, patients, components, several) for layer, made in by_layer.items()]
-        squares = losses.new_zeros(len(subjects))
-        for use in uses:
-            _add_squares(use, squares)
+        squares, uses = losses.new_zeros(len(subjects)), []
+        for layer, made in by_layer.items():
+            uses += _measure(_join(layer, made, patients, components, several), squares)
         for patient in range(len(subjects)) if blocks else ():
             _add_blocks(blocks, patients == patient, squares[patient], clip)
         norms = squares.sqrt()
@@ -104,6 +109,11 @@ def _join(
 ) -> _Use:
     sent = [name in components for name in layer.components]
     linear = isinstance(layer, Linear)
+    weight, bias = (
+        layer.weight.grad,
+        layer.bias.grad if isinstance(layer, Linear) and layer.bias is not None else None,
+    )
+    assert weight is not None
     tokens = [math.prod(gradient.shape[1:-1]) if linear else 1 for _, gradient in made]
     common = math.gcd(*tokens)
     parts = []
@@ -122,46 +132,71 @@ def _join(
         )
     if len(parts) == 1:
         # Rows that were routed or repeated may hold a subject twice for a layer with one group.
-        return _Use(layer, *parts[0], sent, several or len(made[0][0].rows.counts) != len(sent))
+        return _Use(weight, bias, *parts[0], sent, several or len(made[0][0].rows.counts) != len(sent))
 
     def by_group(field: int) -> Tensor:
         pieces = [part[field].split(part[3]) for part in parts]  # type: ignore[union-attr]
         return torch.cat([piece[group] for group in range(len(sent)) for piece in pieces])
 
     counts = [sum(each) for each in zip(*(part[3] for part in parts), strict=True)]
-    return _Use(layer, by_group(0) if linear else None, by_group(1), by_group(2), counts, sent, True)
+    return _Use(weight, bias, by_group(0) if linear else None, by_group(1), by_group(2), counts, sent, True)
 
 
-def _add_squares(use: _Use, squares: Tensor) -> None:
-    inputs, gradients, patients = use.inputs, use.gradients, use.patients
-    if use.repeats or not all(use.sent):
-        groups = torch.repeat_interleave(torch.tensor(use.counts, device=patients.device))
-    if use.repeats:
-        pairs, pair, sizes = (groups * len(squares) + patients).unique(
-            return_inverse=True, return_counts=True
-        )
-        order = pair.argsort(stable=True)
-        slot = torch.empty_like(pair)
-        slot[order] = torch.arange(len(pair), device=pair.device) - (sizes.cumsum(0) - sizes)[pair[order]]
+def _measure(use: _Use, squares: Tensor) -> list[_Use]:
+    """Add each patient's squared norm to `squares`. Gives the form in which the layer is cheapest to sum."""
+    merged = _merged(use, len(squares)) if use.repeats else use
+    parts = _multiplied_out(merged)
+    for part in parts or [merged]:
+        own = _squared_norms(part.inputs, part.gradients, part.bias is not None)
+        if not all(part.sent):
+            own = torch.where(torch.tensor(part.sent, device=own.device)[part.groups], own, 0)
+        squares.index_add_(0, part.patients, own)
+    return parts or [use]
 
-        def side_by_side(rows: Tensor) -> Tensor:
-            padded = rows.new_zeros(len(pairs), int(sizes.max()), *rows.shape[1:])
-            return padded.index_put_((pair, slot), rows).flatten(1, 2)
 
-        inputs, gradients = None if inputs is None else side_by_side(inputs), side_by_side(gradients)
-        groups, patients = pairs // len(squares), pairs % len(squares)
-    has_bias = isinstance(use.layer, Linear) and use.layer.bias is not None
-    own = _squared_norms(inputs, gradients, has_bias)
-    if not all(use.sent):
-        own = torch.where(torch.tensor(use.sent, device=own.device)[groups], own, 0)
-    squares.index_add_(0, patients, own)
+def _merged(use: _Use, patients: int) -> _Use:
+    """One row per group and patient, with the tokens of all its rows side by side, padded with zeros."""
+    pairs, pair, sizes = (use.groups * patients + use.patients).unique(
+        return_inverse=True, return_counts=True
+    )
+    order = pair.argsort(stable=True)
+    slot = torch.empty_like(pair)
+    slot[order] = torch.arange(len(pair), device=pair.device) - (sizes.cumsum(0) - sizes)[pair[order]]
+
+    def side_by_side(rows: Tensor) -> Tensor:
+        padded = rows.new_zeros(len(pairs), int(sizes.max()), *rows.shape[1:])
+        return padded.index_put_((pair, slot), rows).flatten(1, 2)
+
+    return replace(
+        use,
+        inputs=None if use.inputs is None else side_by_side(use.inputs),
+        gradients=side_by_side(use.gradients),
+        patients=pairs % patients,
+        counts=torch.bincount(pairs // patients, minlength=len(use.counts)).tolist(),
+        repeats=False,
+    )
+
+
+def _multiplied_out(use: _Use) -> list[_Use]:
+    """Each row's own gradient, for the weight and for the bias. Nothing if they would be large.
+
+    With many tokens this takes about the memory of its factors, and spares the Gram matrices.
+    """
+    inputs, (_, tokens, outputs) = use.inputs, use.gradients.shape
+    if inputs is None or tokens == 1 or inputs.shape[2] * outputs > 2 * tokens * (inputs.shape[2] + outputs):
+        return []
+    products = (inputs.mT @ use.gradients).flatten(1)[:, None]
+    parts = [replace(use, bias=None, inputs=None, gradients=products)]
+    if use.bias is not None:
+        parts.append(replace(parts[0], weight=use.bias, gradients=use.gradients.sum(1, keepdim=True)))
+    return parts
 
 
 def _squared_norms(inputs: Tensor | None, gradients: Tensor, has_bias: bool) -> Tensor:
-    """Of each row's gradient, summed over its tokens, from [rows, tokens, ...]. Never an underestimate.
+    """Of each row's gradient, summed over its tokens, from [rows, tokens, ...].
 
-    Terms that cancel leave a rounding error, which weights chosen for the purpose could blow up. So the
-    most that rounding can hide is added.
+    Terms that cancel leave a rounding error, and a small factor's square underflows beside a huge one's.
+    Weights chosen for the purpose could blow either up, so a margin is added for each.
     """
     tokens = gradients.shape[1]
     if tokens == 1:
@@ -170,31 +205,41 @@ def _squared_norms(inputs: Tensor | None, gradients: Tensor, has_bias: bool) -> 
     margin = ROUNDING_MARGIN * torch.finfo(gradients.dtype).eps * tokens
     if inputs is None:
         return _squares(gradients.sum(1)) + margin * _squares(gradients)
-    products = (inputs @ inputs.mT).add_(has_bias).mul_(gradients @ gradients.mT)  # [rows, tokens, tokens]
+    products = _gram(inputs).add_(has_bias).mul_(_gram(gradients))  # [rows, tokens, tokens]
     return products.sum((1, 2)).clamp_(min=0) + margin * products.diagonal(dim1=1, dim2=2).sum(1)
 
 
 def _squares(rows: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(rows.flatten(1), dim=1).square_()
+    return torch.linalg.vector_norm(rows.flatten(1), dim=1).square_().add_(_underflow(rows))
+
+
+def _gram(rows: Tensor) -> Tensor:
+    gram = rows @ rows.mT
+    gram.diagonal(dim1=1, dim2=2).add_(_underflow(rows))
+    return gram
+
+
+def _underflow(rows: Tensor) -> float:
+    """The most that a row's sum of squares can lose to numbers too small to square."""
+    return math.prod(rows.shape[1:]) * torch.finfo(rows.dtype).tiny
 
 
 def _add_sum(use: _Use, factors: Tensor, sound: bool) -> None:
-    layer, inputs, scale = use.layer, use.inputs, factors[use.patients][:, None, None]
-    gradients = use.gradients * scale
+    inputs, gradients, scale = use.inputs, use.gradients, factors[use.patients][:, None, None]
     if not sound:  # zero times NaN is NaN, and would spoil the other patients' sum
         gradients = torch.where(scale > 0, gradients, 0)
         inputs = None if inputs is None else torch.where(scale > 0, inputs, 0)
-    bias = layer.bias if isinstance(layer, Linear) else None
-    assert layer.weight.grad is not None
     start = 0
     for group, (count, sent) in enumerate(zip(use.counts, use.sent, strict=True)):
         rows = slice(start, start := start + count)
         if not (sent and count):
             continue
-        own = gradients[rows].flatten(0, 1)
+        own, by = gradients[rows].flatten(0, 1), scale[rows].expand(-1, gradients.shape[1], 1).flatten(0, 1)
         if inputs is None:
-            layer.weight.grad[group] += own.sum(0).view(layer.weight.shape[1:])
-        else:
-            layer.weight.grad[group].addmm_(inputs[rows].flatten(0, 1).T, own)
-        if bias is not None and bias.grad is not None:
-            bias.grad[group] += own.sum(0)
+            use.weight[group].view(1, -1).addmm_(by.T, own)
+            continue
+        given = inputs[rows].flatten(0, 1)
+        left, right = (given * by, own) if given.shape[1] < own.shape[1] else (given, own * by)
+        use.weight[group].addmm_(left.T, right)
+        if use.bias is not None:
+            use.bias[group].addmm_(by.T, own)

@@ -1,6 +1,4 @@
-"""The one door of a private study: all that depends on a patient is noised and charged here before
-it leaves.
-"""
+"""The one door of a private study: all that depends on a patient is noised and charged here."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -13,6 +11,7 @@ from fedquilt.client.privacy import bounded
 from fedquilt.client.privacy.bounded import Bounded, Sampling
 from fedquilt.client.privacy.ledger import Account, Ledger
 from fedquilt.client.privacy.randomness import Secure
+from fedquilt.client.privacy.shapes import require_shapes
 from fedquilt.client.workspace import Workspace
 from fedquilt.shared_models import payloads
 from fedquilt.shared_models.errors import Refusal
@@ -40,6 +39,7 @@ class Door:
         kind = type(request.question)
         if kind not in account.plan.releases:
             raise Refusal("that question is not in its plan for this private study")
+        require_shapes(site, request.question)
         release, digest = account.plan.releases[kind], _digest(request)
         reply = self.ledger.earlier_reply(account, digest, release)
         if reply is None:

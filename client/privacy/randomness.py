@@ -26,7 +26,9 @@ class Secure:
     def uniform(self, count: int) -> np.ndarray:
         """Float64 on a grid of 2**52 points inside (0, 1)."""
         words = np.frombuffer(self._stream.update(bytes(8 * count)), dtype="<u8")
-        return ((words >> 12) | 0x3FF0000000000000).view(np.float64) - (1 - 2.0**-53)
+        bits = words >> 12
+        numbers = np.bitwise_or(bits, 0x3FF0000000000000, out=bits).view(np.float64)  # in [1, 2)
+        return np.subtract(numbers, 1 - 2.0**-53, out=numbers)
 
     def noised(self, values: np.ndarray, deviation: float) -> np.ndarray:
         """Add Gaussian noise in float64, and round the sum to float32.
@@ -37,10 +39,13 @@ class Secure:
         flat, noised = values.reshape(-1), np.empty(values.size, dtype=np.float32)
         for start in range(0, values.size, BLOCK):
             part = flat[start : start + BLOCK]
-            radius, angle = torch.from_numpy(self.uniform(len(part) + len(part) % 2)).chunk(2)
-            radius, angle = radius.log_().mul_(-2 * deviation**2).sqrt_(), angle.mul_(2 * math.pi)
-            noise = torch.cat([angle.cos().mul_(radius), angle.sin_().mul_(radius)])  # Box and Muller
-            noised[start : start + BLOCK] = noise.numpy()[: len(part)] + part
+            noise = self.uniform(len(part) + len(part) % 2)
+            radius, angle = torch.from_numpy(noise).chunk(2)  # Box and Muller, in place
+            radius.log_().mul_(-2 * deviation**2).sqrt_()
+            cosine = angle.mul_(2 * math.pi).cos()
+            angle.sin_().mul_(radius)
+            radius.mul_(cosine)
+            np.add(noise[: len(part)], part, out=noised[start : start + BLOCK])
         return noised.reshape(values.shape)
 
     def draws(self) -> Draws:

@@ -13,7 +13,8 @@ UNIT = "adding or removing one patient, with all of that patient's rows"
 NOT_COVERED = (
     "the study file, even when `fedquilt init` drafted it",
     "settings that were tuned on these patients",
-    "how long a site takes to answer",
+    "how long a site takes to answer, and whether it runs out of memory",
+    "floating-point rounding within a network, which the proof treats as exact",
     "a simulation's exact outputs: the test metrics, subjects.csv and the data's hash in run.json",
     "a patient's rows at another site or under another patient id: such a patient bears both budgets",
 )

@@ -57,6 +57,8 @@ class Design:
     epsilons: Sequence[float] = ()  # budgets to cross with the rest; infinity is no privacy
 
     def __post_init__(self) -> None:
+        if self.epsilons and "privacy.epsilon" in self.varied:
+            raise UserError("--vary: the sweep sets privacy.epsilon. Give the budgets as --epsilon.")
         for method in self.methods:
             if method not in METHODS:
                 raise UserError(f"--methods: there is no method '{method}'. {suggest(method, METHODS)}")
