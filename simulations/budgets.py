@@ -62,12 +62,12 @@ def idle_settings(study: Study) -> list[str]:
     """A note on the keys that were changed from their defaults in vain."""
     if study.privacy is None:
         return []
-    usual = with_defaults({"model": {"preset": study.model.preset}, "federation": {"proximal": 0}})
+    given = study.model_dump(mode="json")
     changed = [
         f"{part}.{key}"
         for part, keys in IDLE_UNDER_PRIVACY.items()
         for key in keys
-        if getattr(getattr(study, part), key) != usual[part][key]
+        if given[part][key] != with_defaults(given | {part: given[part] | {key: None}})[part].get(key, 0)
     ]
     note = f"A private round is one noised gradient per site, so these have no effect: {listing(changed)}."
     return [note] if changed else []

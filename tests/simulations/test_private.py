@@ -166,7 +166,7 @@ def test_both_eyes_count_as_one_patient(tmp_path, feature_cache):
 
 
 def test_only_changed_settings_are_noted_as_idle():
-    assert not idle_settings(private_study({"training": {"local_steps": 4}}))
+    assert not idle_settings(private_study({"training": {"local_steps": 1}}))
     assert idle_settings(private_study({"training": {"local_steps": 5}}))[0].endswith(
         ": training.local_steps."
     )
