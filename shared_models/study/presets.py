@@ -97,7 +97,7 @@ _PRIVATE_TRAINING = {"rounds": 40}
 # The direct path cannot see pixels, so a blend would drown them. Decay would wear pretrained weights away.
 _END_TO_END_MODEL = {"direct": False}
 _END_TO_END_TRAINING: dict[str, dict[str, Any]] = {
-    "auto": {"batch_size": 16, "weight_decay": 0.0},
+    "auto": {"local_steps": 8, "batch_size": 16, "weight_decay": 0.0},
     "paper": {},
 }
 
