@@ -1,12 +1,9 @@
-"""A text file or a DataFrame as a table of cells that nothing has interpreted yet."""
+"""A table of cells that nothing has interpreted yet, and a DataFrame as one."""
 
-import csv
-import itertools
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -17,13 +14,10 @@ from fedquilt.shared_models.study import fold
 
 ID = "subject_id"
 TEXT = np.dtypes.StringDType()
-DELIMITERS = ",;\t"
 MOST_BYTES = 1_000_000_000
 MOST_COLUMNS = 50_000
 MOST_CELLS = 100_000_000
-MOST_TITLE_LINES = 50
 MOST_SHOWN = 40
-_CELLS_PER_BLOCK = 2_000
 
 
 def bare(name: str) -> str:
@@ -48,6 +42,11 @@ class Table:
     rows: np.ndarray  # each row's number, as a spreadsheet shows it or by position in a DataFrame
     ragged: np.ndarray  # bool: the row does not have a cell per column
     delimiter: str = ","
+    # What a mapping adds. The mappings are by position.
+    titles: Mapping[int, str] = field(default_factory=dict)  # the file's own names, for messages
+    units: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # a factor and an offset
+    missing: tuple[str, ...] = ()  # codes in any column
+    site: str | None = None  # whose file it is
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,8 +70,8 @@ class Table:
         if at is None:
             hint = suggest(name, filter(None, self.header))
             raise UserError(
-                f"{self.origin} has no column '{name}', which the study declares. "
-                f"Add it, with empty cells if it was not measured, or mend its name. {hint}"
+                f"{self.origin} has no column '{name}', which the study declares. Add it, with empty cells "
+                f"if it was not measured, or mend its name here or in 'mapping'. {hint}"
             )
         return at
 
@@ -110,12 +109,18 @@ class Table:
         if (repeated := pd.Index(self.ids, dtype=object).duplicated()).any():
             subject = self.ids[repeated.argmax()]
             first = self.rows[(self.ids == subject).argmax()]
-            problem = f"{quoted(subject)} is also in row {first}. Keep one row per subject"
+            problem = (
+                f"{quoted(subject)} is also in row {first}. Keep one row per subject, "
+                "or name the visits' date column under 'latest' in 'mapping'"
+            )
             raise self.fault(repeated.argmax(), self.id_column, problem)
 
     def fault(self, row: int | np.integer, at: int, problem: str) -> UserError:
         end = "" if problem[-1] in ".?" else "."
-        return UserError(f"{self.origin}, row {self.rows[row]}, column '{self.header[at]}': {problem}{end}")
+        return UserError(f"{self.origin}, row {self.rows[row]}, column '{self.title(at)}': {problem}{end}")
+
+    def title(self, at: int) -> str:
+        return self.titles.get(at, self.header[at])
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -133,37 +138,21 @@ class Table:
         return found[0] if found else None
 
 
-def read_table(path: Path) -> Table:
-    """Read delimited UTF-8 text. The header is the first line that has a `subject_id` cell."""
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise _too_large(str(path), f"{MOST_BYTES // 1_000_000:,} MB")
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            top = list(itertools.islice(file, MOST_TITLE_LINES + 1))
-            skipped, delimiter = _find_header(top, path)
-            records = _records(itertools.chain(top[skipped:], file), delimiter, skipped + 1, path)
-            return _gather(records, delimiter, path)
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}. Check the file's permissions.") from error
-
-
-def frame_table(frame: pd.DataFrame, name: str) -> Table:
-    """A DataFrame as a table. Its ids are in a `subject_id` column, or in an index of that name."""
-    origin = f"DataFrame '{name}'"
-    if not isinstance(frame, pd.DataFrame):
-        raise UserError(f"'{name}' is a {type(frame).__name__}. Pass a pandas DataFrame.")
-    if frame.shape[1] > MOST_COLUMNS:
-        raise _too_large(origin, f"{MOST_COLUMNS:,} columns")
+def frame_table(frame: pd.DataFrame, origin: str, first_row: int = 0) -> Table:
+    """A DataFrame as a table. An index that has a name is a column too."""
+    require_size(origin, 0, frame.shape[1])
     header = [" ".join(str(column).split()) for column in frame.columns]
     columns = [_frame_column(column) for _, column in frame.items()]
+    filled = frame.notna().to_numpy().any(axis=1)
     for level, index in enumerate(frame.index.names):
-        if bare(str(index)) == bare(ID) and bare(ID) not in map(bare, header):
-            header.append(ID)
-            columns.append(_frame_column(frame.index.get_level_values(level).to_series()))
-    table = Table(origin, tuple(header), tuple(columns), np.arange(len(frame)), np.zeros(len(frame), bool))
-    return table.take(np.flatnonzero((table.ids != "") | frame.notna().to_numpy().any(axis=1)))
+        if index is not None and bare(str(index)) not in map(bare, header):
+            cells = frame.index.get_level_values(level).to_series()
+            header.append(str(index))
+            columns.append(_frame_column(cells))
+            filled = filled | cells.notna().to_numpy()
+    rows = np.arange(len(frame)) + first_row
+    table = Table(origin, tuple(header), tuple(columns), rows, np.zeros(len(frame), bool))
+    return table.take(np.flatnonzero(filled))
 
 
 def _frame_column(column: pd.Series) -> np.ndarray:
@@ -174,59 +163,14 @@ def _frame_column(column: pd.Series) -> np.ndarray:
     return np.strings.strip(column.astype(object).where(column.notna(), "").to_numpy().astype(TEXT))
 
 
-def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
-    """How many lines lie above the header, and the delimiter."""
-    for skipped, line in enumerate(lines):
-        if "\0" in line:
-            raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
-        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
-            if bare(ID) in map(bare, line.split(delimiter, MOST_COLUMNS)):
-                return skipped, delimiter
-    first = next((line for line in lines if line.strip()), None)
-    found = f"It starts with {quoted(first)}" if first else "It is empty"
-    raise UserError(
-        f"{path} has no header with a '{ID}' column. {found}. "
-        "Name the columns in the first row, and separate them by commas, semicolons or tabs."
-    )
-
-
-def _records(lines: Iterable[str], delimiter: str, start: int, path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with its number."""
-    row = start - 1
-    try:
-        records = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        for row, cells in enumerate(records, start):
-            if any(map(str.strip, cells)):
-                yield row, cells
-    except csv.Error as error:
-        raise UserError(
-            f"{path}, row {row + 1}: a quoted cell does not end properly, or a cell is too long ({error}). "
-            "Close the quote just before the next delimiter, and double any quote inside the cell."
-        ) from error
-
-
-def _gather(records: Iterator[tuple[int, list[str]]], delimiter: str, path: Path) -> Table:
-    """Pack the rows a block at a time, so that only one block's cells are ever Python objects."""
-    header = [" ".join(name.split()) for name in next(records)[1]]
-    padded_width = len(header)
-    while not header[-1]:
-        header.pop()
-    width = len(header)
-    if width > MOST_COLUMNS:
-        raise _too_large(str(path), f"{MOST_COLUMNS:,} columns")
-    blocks: list[np.ndarray] = [np.empty(0, TEXT)]
-    rows: list[int] = []
-    ragged: list[bool] = []
-    while block := list(itertools.islice(records, _CELLS_PER_BLOCK // width + 1)):
-        rows += [row for row, _ in block]
-        if len(rows) * width > MOST_CELLS:
-            raise _too_large(str(path), f"{MOST_CELLS:,} cells")
-        ragged += [not width <= len(cells) <= padded_width for _, cells in block]
-        even = [cells if len(cells) == width else (cells + [""] * width)[:width] for _, cells in block]
-        blocks.append(np.array(list(map(str.strip, itertools.chain.from_iterable(even))), TEXT))
-    columns = tuple(np.concatenate(blocks).reshape(-1, width).T)
-    return Table(str(path), tuple(header), columns, np.array(rows, int), np.array(ragged, bool), delimiter)
-
-
-def _too_large(origin: str, limit: str) -> UserError:
-    return UserError(f"{origin} is larger than a table may be ({limit}). Keep only the columns that you use.")
+def require_size(origin: object, rows: int = 0, columns: int = 0, size: int = 0) -> None:
+    """Refuse a table that is past a limit. `size` is in bytes, once any compression is undone."""
+    for found, most, limit in (
+        (size, MOST_BYTES, f"{MOST_BYTES // 1_000_000:,} MB, uncompressed"),
+        (columns, MOST_COLUMNS, f"{MOST_COLUMNS:,} columns"),
+        (rows * columns, MOST_CELLS, f"{MOST_CELLS:,} cells"),
+    ):
+        if found > most:
+            raise UserError(
+                f"{origin} is larger than a table may be ({limit}). Keep only the columns that you use."
+            )
