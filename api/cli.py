@@ -21,6 +21,10 @@ StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file."
 Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a study key. Repeatable.")
 ]
+MappingFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="How the folder's files map to the study: docs/formats.md."),
+]
 Varies = Annotated[
     list[str] | None, typer.Option(metavar="KEY=A,B", help="Run for each value of a study key. Repeatable.")
 ]
@@ -49,12 +53,18 @@ def _choices(varies: list[str] | None) -> dict[str, list[Any]]:
 
 @app.command()
 def init(
-    data: Annotated[Path, typer.Argument(help="A folder with subjects.csv and a table per modality.")],
+    data: Annotated[Path | None, typer.Argument(help="A folder with subjects.csv and each modality.")] = None,
     out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.yaml"),
+    layout: Annotated[str | None, typer.Option(metavar="NAME", help="adni, gamma or harvard30k.")] = None,
+    mapping: MappingFile = None,
+    dictionary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of columns, in place of data.")
+    ] = None,
 ) -> None:
-    """Draft a study from a folder of tables."""
-    study = commands.init(data, out, progress=True)
-    print(f"Wrote {out}, with the modalities {', '.join(study.modalities)}. Next: fedquilt check {out}")
+    """Draft a study from a data folder, or from a data dictionary."""
+    study = commands.init(data, out, layout=layout, mapping=mapping, dictionary=dictionary, progress=True)
+    step = f"fedquilt check {out}" + ("" if data else " --set data=FOLDER")
+    print(f"Wrote {out}, with the modalities {', '.join(study.modalities)}. Next: {step}")
 
 
 @app.command()
@@ -107,10 +117,13 @@ def predict(
     data: Annotated[Path, typer.Argument(help="A folder with any of the model's modalities.")],
     out: Annotated[Path, typer.Option(help="The file for the predictions.")] = Path("predictions.csv"),
     evidence: Annotated[Path | None, typer.Option(help="A file for each modality's evidence.")] = None,
+    mapping: MappingFile = None,
     maps: Annotated[Path | None, typer.Option(help="A new folder for each image's Grad-CAM map.")] = None,
 ) -> None:
     """Predict for new subjects, with any subset of the modalities."""
-    prediction = commands.predict(model, data, out, evidence=evidence, maps=maps, progress=True)
+    prediction = commands.predict(
+        model, data, out, evidence=evidence, maps=maps, mapping=mapping, progress=True
+    )
     print(f"Wrote {out}{f' and {evidence}' if evidence else ''}, for {len(prediction.ids):,} subjects.")
     if maps:
         print(f"The maps are listed in {maps / 'maps.csv'}")

@@ -27,16 +27,41 @@ Settings = Mapping[str, Any]
 BUDGETS = (0.5, 1.0, 3.0, 8.0, math.inf)
 
 
-def init(data: Path | str, out: Path | str = "study.yaml", *, progress: bool = False) -> Study:
-    """Draft a study from a folder in the plain layout, and write it to `out`."""
-    from fedquilt.client.data.draft import draft_study
+def init(
+    data: Path | str | None = None,
+    out: Path | str = "study.yaml",
+    *,
+    layout: str | None = None,
+    mapping: Settings | Path | str | None = None,
+    dictionary: Path | str | None = None,
+    progress: bool = False,
+) -> Study:
+    """Draft a study, and write it to `out`.
+
+    It comes from a `dictionary`, or from a folder: plain, in a paper's `layout`, or as a `mapping` says.
+    """
+    from fedquilt.client.data.dictionary import dictionary_outline
+    from fedquilt.client.data.draft import completed, draft_study
+    from fedquilt.client.data.layouts import layout_outline
+    from fedquilt.client.data.mapping import load_mapping
     from fedquilt.shared_models.storage import write_whole
 
     out = Path(out)
     if out.exists():
         raise UserError(f"{out} exists. Give another --out, or remove it first.")
+    if sum(each is not None for each in (layout, mapping, dictionary)) > 1:
+        raise UserError("Give only one of --layout, --mapping and --dictionary.")
     with _reporting(progress) as reporter:
-        text, notes = draft_study(Path(data), out)
+        if dictionary is not None:
+            outline = dictionary_outline(Path(dictionary))
+            outline.data = None if data is None else Path(data)
+            text, notes = outline.as_yaml(out), tuple(outline.notes)
+        elif data is None:
+            raise UserError("Give a data folder, or --dictionary FILE.")
+        elif layout is not None:
+            text, notes = completed(layout_outline(layout, Path(data)), out)
+        else:
+            text, notes = draft_study(Path(data), out, None if mapping is None else load_mapping(mapping))
         reporter.note(*notes)
     write_whole(out, text)
     return _study(out, None)
@@ -84,13 +109,16 @@ def predict(
     *,
     evidence: Path | str | None = None,
     maps: Path | str | None = None,
+    mapping: Settings | Path | str | None = None,
     progress: bool = False,
 ) -> Prediction:
     """Predict for a folder, or for DataFrames by modality, with any subset of the model's modalities.
 
     The result's `table` and `evidence` are DataFrames, and are written to `out` and `evidence` if given.
     `maps` is a new folder for a Grad-CAM overlay of each image.
+    `mapping` says how the files are read, in place of the study's.
     """
+    from fedquilt.client.data.mapping import load_mapping
     from fedquilt.client.data.reader import read_for_prediction
     from fedquilt.client.data.writing import check_map_folder, check_outputs, write_table
     from fedquilt.shared_models.saved_model import Model
@@ -101,7 +129,8 @@ def predict(
     check_outputs({"prediction": out, "source": evidence})
     if maps is not None:
         check_map_folder(Path(maps), model.study)
-    cohort = read_for_prediction(Path(data) if isinstance(data, str) else data, model.study)
+    own = None if mapping is None else load_mapping(mapping)
+    cohort = read_for_prediction(Path(data) if isinstance(data, str) else data, model.study, mapping=own)
 
     from fedquilt.client.prediction import Predictor
 

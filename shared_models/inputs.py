@@ -21,11 +21,11 @@ class Shape:
 
     numbers: int
     flags: int
-    image: bool = False
+    image: bool = False  # also true of hashed genotypes, which are features in the same way
 
     @classmethod
     def of(cls, modality: Modality) -> "Shape":
-        if modality.is_image:
+        if modality.has_features:
             return cls(modality.width if modality.frozen else 0, 0, image=True)
         numbers = modality.levels.count(0)
         return cls(numbers, numbers + sum(modality.levels))
@@ -42,7 +42,7 @@ def numbers_of(modality: Modality, table: np.ndarray) -> np.ndarray:
     """
     if not modality.frozen:
         return table[:, :0]
-    if modality.is_image:
+    if modality.has_features:
         return table / np.sqrt(np.square(table).mean(1, keepdims=True)).clip(min=1e-12)
     columns = [column for column in modality.columns.values() if not column.levels]
     ranges = np.array([column.range or (-np.inf, np.inf) for column in columns]).reshape(-1, 2)
@@ -51,7 +51,7 @@ def numbers_of(modality: Modality, table: np.ndarray) -> np.ndarray:
 
 def flags_of(modality: Modality, table: np.ndarray) -> np.ndarray:
     """Whether each number is missing, then whether each category holds. [subjects, flags]"""
-    if modality.is_image:
+    if modality.has_features:
         return np.zeros((len(table), 0), bool)
     levels = np.array(modality.levels)
     column = np.repeat(np.arange(len(levels)), levels)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cohort import SPLITS, TEST, TRAIN, Cohort
+from fedquilt.client.data.findings import findings
 from fedquilt.shared_models.errors import listing
 from fedquilt.shared_models.study import Study
 from fedquilt.simulations.partition import Consortium
@@ -44,7 +45,7 @@ def inspect(consortium: Consortium, study: Study) -> Inspection:
             *consortium.notes,
             *_training_gaps(cohorts, study),
             *[NO_TEST] * all(TEST not in site.roster.splits for site in cohorts.values()),
-            *(note for modality in study.modalities for note in _idle_columns(cohorts, study, modality)),
+            *findings(cohorts, study),
             *_without_modalities(cohorts),
         ),
     )
@@ -67,26 +68,6 @@ def _training_gaps(cohorts: dict[str, Cohort], study: Study) -> list[str]:
             "The model cannot learn to reconstruct one from the other."
         )
     return notes
-
-
-def _idle_columns(cohorts: dict[str, Cohort], study: Study, modality: str) -> list[str]:
-    """Columns that are empty or constant among the sites that hold the modality."""
-    held = {name: site.values[modality] for name, site in cohorts.items() if modality in site.values}
-    if not held or study.modalities[modality].is_image:
-        return []
-    columns = np.array(list(study.modalities[modality].columns), object)
-    lowest = np.array([np.fmin.reduce(values) for values in held.values()])  # [sites, columns]
-    highest = np.array([np.fmax.reduce(values) for values in held.values()])
-    empty = np.isnan(lowest)
-    nowhere = empty.all(axis=0)
-    findings = {
-        "empty at every site": nowhere,
-        "the same for every subject": np.fmin.reduce(lowest) == np.fmax.reduce(highest),
-    }
-    findings |= {f"empty at {site}": row & ~nowhere for site, row in zip(held, empty, strict=True)}
-    return [
-        f"{modality}: {what}: {listing(columns[found])}." for what, found in findings.items() if found.any()
-    ]
 
 
 def _without_modalities(cohorts: dict[str, Cohort]) -> list[str]:

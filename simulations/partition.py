@@ -3,12 +3,15 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cohort import TEST, TRAIN, UNLABELLED, Cohort, Roster
+from fedquilt.client.data.faults import Faults
 from fedquilt.client.data.reader import read_cohort, read_roster
+from fedquilt.client.data.sources import SUBJECTS, exports_of
 from fedquilt.client.data.splits import hashed, with_splits
 from fedquilt.client.policy import Policy
 from fedquilt.shared_models.errors import UserError, listing, suggest
@@ -35,7 +38,11 @@ def load_sites(study: Study, encode: bool = True) -> Consortium:
     """
     if study.data is None:
         raise UserError("The study has no 'data' key. Add 'data: FOLDER', relative to the study file.")
-    roster = read_roster(study.data, study)
+    with Faults() as faults:
+        return _shared_out(study.data, study, read_roster(study.data, study, faults=faults), encode, faults)
+
+
+def _shared_out(data: Path, study: Study, roster: Roster, encode: bool, faults: Faults) -> Consortium:
     own_split = bool((roster.splits[roster.labels != UNLABELLED] == TEST).any())
     notes = _ignored_settings(roster, study)
     roster, members = _with_sites(roster, study)
@@ -53,16 +60,18 @@ def load_sites(study: Study, encode: bool = True) -> Consortium:
             local, study, site
         )
     roster = replace(roster, splits=splits, withheld=withheld)
-    cohort = read_cohort(study.data, study, roster, allowed, noise=_noise(roster, study), encode=encode)
+    encode = encode and not faults.found
+    cohort = read_cohort(data, study, roster, allowed, noise=_noise(roster, study), encode=encode)
     cohorts = {site: _held(cohort.take(rows), study) for site, rows in members.items()}
-    _require_training(cohorts, study)
+    if not faults.found:
+        _require_training(cohorts, study)
     notes += _shared_patients(cohorts)
     return Consortium(cohorts, policies, own_split, (*cohort.notes, *notes), _fingerprint(cohorts))
 
 
 def _with_sites(roster: Roster, study: Study) -> tuple[Roster, dict[str, np.ndarray]]:
     """The roster with every site named as the study spells it, and each site's labelled rows."""
-    origin = f"{study.data}/subjects.csv"
+    origin = _subjects_file(study)
     labelled = np.flatnonzero(roster.labels != UNLABELLED)
     if not len(labelled):
         raise UserError(f"{origin}, column 'label': no subject has a label. Fill it in.")
@@ -88,6 +97,10 @@ def _with_sites(roster: Roster, study: Study) -> tuple[Roster, dict[str, np.ndar
         if name not in members:
             raise UserError(f"{key}: no labelled subject is at a site '{name}'. {suggest(name, members)}")
     return replace(roster, sites=sites), members
+
+
+def _subjects_file(study: Study) -> str:
+    return exports_of(study.data or Path(), study.mapping, study.modalities)[0].describe(SUBJECTS)
 
 
 def _named_sites(study: Study) -> Iterator[tuple[str, str]]:
@@ -151,7 +164,7 @@ def _require_training(cohorts: dict[str, Cohort], study: Study) -> None:
     if len(found) < 2:
         problem = f"every training subject is '{found[0]}'" if found else "no subject is left for training"
         raise UserError(
-            f"{study.data}/subjects.csv: {problem}, and training needs two classes. "
+            f"{_subjects_file(study)}: {problem}, and training needs two classes. "
             "Add subjects, or check the 'label' and 'split' columns."
         )
     if not any(each.present[each.roster.splits == TRAIN].any() for each in cohorts.values()):

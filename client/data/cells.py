@@ -1,14 +1,15 @@
 """A table's cells as the numbers and category codes that a study declares."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from fedquilt.client.data.faults import Faults
 from fedquilt.client.data.numerals import decimal_mark, is_ambiguous, parse_number, parse_numbers
 from fedquilt.client.data.tables import Table, quoted
 from fedquilt.shared_models.errors import listing, suggest
-from fedquilt.shared_models.study import Column, Modality, fold
+from fedquilt.shared_models.study import Column, fold
 
 # What programs write for an empty cell. A study that declares one of these as a category keeps it.
 EMPTY_WORDS = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"})
@@ -51,22 +52,30 @@ def encode(
     return np.array(known, int)[codes]
 
 
-def read_values(table: Table, modality: Modality) -> tuple[np.ndarray, list[str]]:
-    """The modality's float64 [rows, columns] with NaN for missing cells, and notes on them."""
-    positions = [table.require(name) for name in modality.columns]
-    declared = list(zip(positions, modality.columns.values(), strict=True))
+def read_values(table: Table, columns: Mapping[str, Column], faults: Faults) -> tuple[np.ndarray, list[str]]:
+    """Float64 [rows, columns] in the study's units, with NaN for missing cells, and notes on them."""
+    declared = [(table.require(name), column) for name, column in columns.items()]
     mark = decimal_mark([table.columns[at] for at, column in declared if not column.levels], table.delimiter)
-    values = np.empty((len(table), len(declared)))
+    values = np.full((len(table), len(declared)), np.nan)
     outside = []
     for index, (at, column) in enumerate(declared):
-        read = _categories(table, at, column) if column.levels else _numbers(table, at, column, mark)
-        values[:, index] = read
-        if column.range and (count := ((read < column.range[0]) | (read > column.range[1])).sum()):
-            outside.append(f"{count:,} in '{table.header[at]}'")
+        if table.missing:
+            column = column.model_copy(update={"missing": (*column.missing, *table.missing)})
+        with faults.gathering():
+            read = _categories(table, at, column) if column.levels else _numbers(table, at, column, mark)
+            values[:, index] = read
+            if column.range and (count := ((read < column.range[0]) | (read > column.range[1])).sum()):
+                outside.append(f"{count:,} in '{table.title(at)}'")
     note = (
         f"{table.origin}: values outside the declared range are kept ({listing(outside)}). Check the units."
     )
     return values, [note] if outside else []
+
+
+def nor_others(cells: np.ndarray) -> str:
+    """For a message on the first of some unknown words: the others."""
+    others = distinct(cells)[1][1:]
+    return f", nor is {listing(map(quoted, others))}" if others else ""
 
 
 def _categories(table: Table, at: int, column: Column) -> np.ndarray:
@@ -78,8 +87,9 @@ def _categories(table: Table, at: int, column: Column) -> np.ndarray:
         raise table.fault(
             unknown.argmax(),
             at,
-            f"{quoted(cell)} is not a declared category. {suggest(cell, categories)} "
-            "Or add it to the column's 'categories' or 'missing' in the study, or set 'other: true'",
+            f"{quoted(cell)} is not a declared category{nor_others(cells[unknown])}. "
+            f"{suggest(cell, categories)} Or add it to the column's 'categories' or 'missing' in the study, "
+            "or to its 'values' in 'mapping', or set 'other: true'",
         )
     codes[unknown] = len(categories)
     return np.where(codes == MISSING, np.nan, codes)
@@ -100,6 +110,9 @@ def _numbers(table: Table, at: int, column: Column, mark: str | None) -> np.ndar
             values[values == (cells.dtype.type(value) if cells.dtype.kind == "f" else value)] = np.nan
         elif fold(code).lstrip("+-") in ("inf", "infinity"):
             values[values == float(code)] = np.nan
+    if at in table.units:
+        factor, offset = table.units[at]
+        values = values * factor + offset
     if (huge := np.abs(values) > LARGEST).any():
         problem = f"{quoted(cells[huge.argmax()])} is not a number between -{LARGEST:g} and {LARGEST:g}"
         raise table.fault(huge.argmax(), at, f"{problem}. Empty the cell, or use a larger unit")

@@ -1,84 +1,96 @@
-"""A first study, drafted from a folder in the plain layout."""
+"""A first study, drafted from a data folder."""
 
-import os
-import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
+from fedquilt.client.data.cells import among
 from fedquilt.client.data.cohort import UNLABELLED, Roster
+from fedquilt.client.data.faults import Faults
+from fedquilt.client.data.genotypes import open_genotypes
 from fedquilt.client.data.guessing import FEWEST_PATIENTS, guess_classes, guess_column
+from fedquilt.client.data.measurements import allowed_rows
 from fedquilt.client.data.numerals import decimal_mark
-from fedquilt.client.data.reader import allowed_rows, open_subjects
-from fedquilt.client.data.roster import label_column, labelled_roster
-from fedquilt.client.data.sources import OTHER_SUFFIXES, SUBJECTS, TEXT_SUFFIXES, check_source
-from fedquilt.client.data.tables import Table, quoted, read_table
-from fedquilt.client.images.files import SUFFIXES, by_subject
+from fedquilt.client.data.outline import Outline
+from fedquilt.client.data.reader import roster_of
+from fedquilt.client.data.roster import label_column
+from fedquilt.client.data.sources import SUBJECTS, Export, exports_of
+from fedquilt.client.data.subjects import subject_tables
+from fedquilt.client.data.survey import kind_of, survey
+from fedquilt.client.data.tables import ID, Table, bare, quoted
+from fedquilt.client.data.variants import sketch
+from fedquilt.client.images.files import visible
 from fedquilt.shared_models.errors import UserError, listing
-from fedquilt.shared_models.study import Column, fold
-from fedquilt.shared_models.study.document import EVIDENCE_SOURCES, FORMAT, MOST_CLASSES, MOST_MODALITIES
-
-_TEMPLATE = """\
-# Drafted by fedquilt init. Read it before you share it: it names your columns and their common categories.
-format: {format}
-name: {name}
-data: {data}  # relative to this file
-classes: {classes}
-
-# A column is a number unless it lists categories. Remove any column that gives the label away.
-#   a number:   {{unit: mg/dL, range: [80, 650], missing: [0]}}
-#   a category: {{categories: [low, high], other: true}}, where other takes any value that is not listed
-# A folder is of kind image or volume, and takes keys such as {{encoder: resnet50, size: 320}}.
-modalities:
-{modalities}
-
-# name is cerd, imdr, linear or mlp; preset is auto or paper.
-model: {{name: cerd, preset: auto}}
-"""
+from fedquilt.shared_models.study import Modality, fold
+from fedquilt.shared_models.study.columns import GENOTYPE_FEATURES
+from fedquilt.shared_models.study.document import MOST_CLASSES
+from fedquilt.shared_models.study.mapping import SiteMapping, StudyMapping, TableMapping
 
 
-def draft_study(folder: Path, out: Path) -> tuple[str, tuple[str, ...]]:
+def draft_study(folder: Path, out: Path, mapping: SiteMapping | None = None) -> tuple[str, tuple[str, ...]]:
     """The YAML of a study to be saved at `out`, and notes on what was left out or guessed.
 
     It holds no statistic and no category that few patients have, and withheld rows have no part in it.
     """
-    check_source(folder, ())
-    subjects = open_subjects(folder)
-    classes = _classes(subjects)
-    files, folders, unread, notes = _survey(folder, set(subjects.ids))
-    names = [*files, *folders, *unread]
-    roster = labelled_roster(subjects, classes, names)
+    keys = mapping.model_dump(mode="json", exclude_defaults=True) if mapping else {}
+    return completed(Outline(folder.resolve().name, folder, mapping=keys), out)
+
+
+def completed(outline: Outline, out: Path) -> tuple[str, tuple[str, ...]]:
+    """Fill in an outline's classes, modalities and columns from its data."""
+    assert outline.data is not None
+    mapping = StudyMapping.model_validate(outline.mapping)
+    exports = exports_of(outline.data, mapping, {})
+    subjects = subject_tables(exports)
+    classes = outline.classes or _classes(subjects)
+    given, unread, notes = (
+        (outline.modalities, [], []) if outline.modalities else _modalities(exports, subjects)
+    )
+    kinds = {name: Modality.model_construct(kind=keys.get("kind", "table")) for name, keys in given.items()}
+    exports, names = exports_of(outline.data, mapping, kinds), [*given, *unread]
+    roster = roster_of(exports, classes, names)
     notes += _rare_classes(roster, classes)
-    modalities: dict[str, list[str]] = {}
-    for index, (name, path) in enumerate(files.items()):
-        columns, remarks = _columns(read_table(path), roster, ~roster.withheld[:, index])
-        notes += remarks
-        if columns:
-            modalities[name] = _column_lines(columns)
-        else:
-            notes.append(f"{path} is left out: it has no column to learn from.")
-    modalities |= {name: [f"kind: {kind}"] for name, kind in folders.items()}
+    modalities = {}
+    for index, (name, keys) in enumerate(given.items()):
+        if kinds[name].kind == "genotypes":
+            keys = keys | _variants(exports, name)
+        elif kinds[name].kind == "table":
+            columns, remarks = _columns(exports, name, outline, roster, ~roster.withheld[:, index])
+            notes += remarks
+            if not columns:
+                notes.append(f"{exports[0].describe(name)} is left out: it has no column to learn from.")
+                continue
+            keys = {"columns": columns}
+        modalities[name] = keys
     if not modalities:
         advice = "Add a <modality>.csv with subject_id and a column per measurement, or a folder of images."
-        raise UserError("\n  ".join([f"{folder} has no table of measurements. {advice}", *notes]))
+        raise UserError("\n  ".join([f"{outline.data} has no table of measurements. {advice}", *notes]))
     for index, name in enumerate(names):
         if roster.withheld[:, index].any() and name not in modalities:
             notes.append(
-                f"{subjects.origin} withholds '{name}', which is left out. Remove it from that column."
+                f"{subjects[0].origin} withholds '{name}', which is left out. Remove it from that column."
             )
-    return _as_yaml(folder, out, classes, modalities), tuple(notes)
+    outline = replace(
+        outline, classes=classes, modalities=modalities, mapping=_fitted(outline.mapping, modalities)
+    )
+    return outline.as_yaml(out), tuple(dict.fromkeys(outline.notes + notes))
 
 
-def _classes(subjects: Table) -> list[str]:
-    subjects.require_sound_rows()
-    classes = guess_classes(subjects.text(label_column(subjects)))
+def _classes(subjects: Sequence[Table]) -> list[str]:
+    labels = []
+    for table in subjects:
+        table.require_sound_rows()
+        cells = table.text(label_column(table))
+        labels.append(cells[~among(cells, table.missing)])
+    classes = guess_classes(np.concatenate(labels))
     if not 2 <= len(classes) <= MOST_CLASSES:
         found = f"{len(classes):,} ({listing(map(quoted, classes))})" if classes else "none"
         raise UserError(
-            f"{subjects.origin}, column 'label': a study has 2 to {MOST_CLASSES} classes, and this column "
+            f"{subjects[0].origin}, column 'label': a study has 2 to {MOST_CLASSES} classes, and this column "
             f"has {found}. Give each subject the name of its class."
         )
     return classes
@@ -93,90 +105,123 @@ def _rare_classes(roster: Roster, classes: list[str]) -> list[str]:
     return [note] if rare else []
 
 
-def _survey(folder: Path, subjects: set[str]) -> tuple[dict[str, Path], dict[str, str], list[str], list[str]]:
-    """The tables by name, the kinds of the folders by name, the names of what cannot be read, and notes."""
-    files: dict[str, Path] = {}
-    folders: dict[str, str] = {}
+def _modalities(
+    exports: Sequence[Export], subjects: Sequence[Table]
+) -> tuple[dict[str, dict[str, Any]], list[str], list[str]]:
+    """Those that the mapping names if it names any file, or else those that the folder holds."""
+    common = exports[0]
+    kinds: dict[str, str] = {}
     unread, notes = [], []
-    for path in sorted(folder.iterdir(), key=lambda path: (fold(path.name), path.name)):
-        name = (path.name if path.is_dir() else path.stem).strip()
-        if path.name.startswith((".", "~$", "__")) or fold(name) == SUBJECTS:
-            continue
-        kind = _kind_of(path, subjects) if path.is_dir() else None
-        if path.is_dir() and kind is None:
-            unread.append(name)
-            notes.append(
-                f"{path} is left out: it has no JPEG, PNG, TIFF, NumPy file or folder of slices "
-                "that is named by a subject's id."
-            )
-        elif kind or fold(path.suffix) in TEXT_SUFFIXES:
-            if fold(name) in (*EVIDENCE_SOURCES, *map(fold, [*files, *folders])):
-                raise UserError(
-                    f"{path}: the name '{name}' is taken, by evidence or by another modality. Rename it."
-                )
-            if kind:
-                folders[name] = kind
-            else:
-                files[name] = path
-        elif fold(path.name).endswith(OTHER_SUFFIXES):
-            unread.append(path.name.partition(".")[0])
-            notes.append(f"{path} is left out. If it is a modality, save it as 'CSV UTF-8'.")
-    if len(files) + len(folders) > MOST_MODALITIES:
-        raise UserError(f"{folder} has more modalities than a study may have ({MOST_MODALITIES}). Join some.")
-    taken = set(map(fold, [*files, *folders]))
-    return files, folders, [name for name in unread if fold(name) not in taken], notes
+    if common.mapping.file or any(table.file for table in common.mapping.modalities.values()):
+        kinds = {name: _mapped_kind(common, name) for name in common.mapping.modalities}
+    else:
+        ids = {subject.removeprefix(table.prefix) for table in subjects for subject in table.ids}
+        lists = {fold(Path(file).name.partition(".")[0]) for file in common.keys(SUBJECTS).file}
+        for root in common.roots(None):
+            found, others, remarks = survey(root.path, ids)
+            kinds |= {k: v for k, v in found.items() if fold(k) not in (*map(fold, kinds), *lists)}
+            unread += others
+            notes += remarks
+    modalities = {name: {} if kind == "table" else {"kind": kind} for name, kind in kinds.items()}
+    return modalities, [name for name in dict.fromkeys(unread) if name not in kinds], notes
 
 
-def _kind_of(folder: Path, subjects: set[str]) -> str | None:
-    """The kind in whose forms the folder holds the most subjects, going by names alone."""
-    if not os.access(folder, os.R_OK):
-        return None
-    counts = {kind: len(by_subject(folder, kind)[0].keys() & subjects) for kind in SUFFIXES}
-    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
+def _mapped_kind(export: Export, name: str) -> str:
+    matches, array = export.matches(name), export.keys(name).array
+    if not matches:
+        raise UserError(
+            f"There is no {export.describe(name)}, which the mapping gives for '{name}'. Mend the path."
+        )
+    paths = [match.path for match in matches]
+    if paths[0].is_dir() and "id" not in matches[0].slots:
+        paths = visible(paths[0])
+    return kind_of([path / array if array else path for path in paths])
 
 
-def _columns(table: Table, roster: Roster, allowed: np.ndarray) -> tuple[dict[str, Column], list[str]]:
-    named = [table.require(name) for at, name in enumerate(table.header) if name and at != table.id_column]
+def _variants(exports: Sequence[Export], name: str) -> dict[str, Any]:
+    """Few variants are listed, so that they keep their exact dosages. Many are hashed."""
+    files = [file for export in exports for file in open_genotypes(export, name)]
+    ids = [each for file in files if file.site == files[0].site for each in file.used_ids]
+    if len(set(map(fold, ids))) == len(ids) <= GENOTYPE_FEATURES and ids:
+        return {"columns": ids}
+    return {"features": GENOTYPE_FEATURES} | ({"panel": sketch(ids)} if ids else {})
+
+
+def _columns(
+    exports: Sequence[Export], name: str, outline: Outline, roster: Roster, allowed: np.ndarray
+) -> tuple[dict[str, Any], list[str]]:
+    """Declare the columns of all of a modality's tables. One that several have is guessed from them all."""
+    parts: dict[str, list[tuple[Table, int, np.ndarray]]] = {}
+    notes, marks = [], {}
+    for export in exports:
+        keys = export.keys(name)
+        usable = allowed & export.members(roster.sites, len(roster))
+        for table in export.tables(name):
+            shared = bool(keys.file) and keys.file in (export.keys(SUBJECTS).file, export.mapping.file)
+            positions = [at for at in _features(table, keys, shared) if outline.keeps(name, table.header[at])]
+            with Faults() as faults:
+                table, places, remarks = allowed_rows(table, keys, roster, usable, faults)
+            notes += remarks
+            marks[table.origin] = decimal_mark([table.columns[at] for at in positions], table.delimiter)
+            for at in positions:
+                parts.setdefault(fold(table.header[at]), []).append((table, at, places))
     if not allowed.any():
-        note = f"{table.origin}: every patient withholds it, so its columns are declared as numbers, unread."
-        return {table.header[at]: Column() for at in named}, [note]
-    table, places, notes = allowed_rows(table, roster, allowed)
-    patients, _ = pd.factorize(roster.patients[places])
-    mark = decimal_mark([table.columns[at] for at in named], table.delimiter)
+        note = (
+            f"{listing(marks)}: every patient withholds it, so its columns are declared as numbers, unread."
+        )
+        return {table.header[at]: {} for (table, at, _), *_ in parts.values()}, [note]
+    patients, _ = pd.factorize(roster.patients)
     columns = {}
-    remarks: dict[str, list[str]] = {}
-    for at in named:
-        guess = guess_column(table, at, patients, mark)
+    guessed: dict[tuple[str, str], list[str]] = {}
+    for own in parts.values():
+        table = _stacked(own)
+        guess = guess_column(table, 0, patients[np.concatenate([p for *_, p in own])], marks[table.origin])
         if guess.column is not None:
-            columns[table.header[at]] = guess.column
+            columns[table.header[0]] = guess.column.model_dump(mode="json", exclude_defaults=True)
         if guess.remark:
-            remarks.setdefault(guess.remark, []).append(f"'{table.header[at]}'")
-    return columns, notes + [f"{table.origin}, {listing(names)}: {text}." for text, names in remarks.items()]
+            guessed.setdefault((table.origin, guess.remark), []).append(f"'{table.header[0]}'")
+    return columns, notes + [
+        f"{origin}, {listing(names)}: {text}." for (origin, text), names in guessed.items()
+    ]
 
 
-def _column_lines(columns: dict[str, Column]) -> list[str]:
-    declared = {
-        title: column.model_dump(mode="json", exclude_defaults=True) for title, column in columns.items()
-    }
-    return ["columns:", *(f"  {_inline(title)}: {_inline(keys)}" for title, keys in declared.items())]
+def _features(table: Table, keys: TableMapping, shared: bool) -> list[int]:
+    """The columns that may be measurements. Of a table that others share, they are the mapped ones."""
+    if shared:
+        return [at for name in keys.columns if (at := table.find(name)) is not None]
+    sources = [source for rule in keys.columns.values() for source in (rule.column, *rule.one_hot) if source]
+    used = {*map(bare, (ID, *keys.id, *keys.latest, *sources))}
+    return [
+        table.require(name)
+        for name in table.header
+        if name and (name in keys.columns or bare(name) not in used)
+    ]
 
 
-def _as_yaml(folder: Path, out: Path, classes: list[str], modalities: dict[str, list[str]]) -> str:
-    lines = []
-    for name, keys in modalities.items():
-        lines += [f"  {_inline(name)}:", *(f"    {line}" for line in keys)]
-    return _TEMPLATE.format(
-        format=FORMAT,
-        name=_inline(folder.resolve().name.strip() or "study"),
-        data=_inline(Path(os.path.relpath(folder.resolve(), out.parent.resolve())).as_posix()),
-        classes=_inline(classes),
-        modalities="\n".join(lines),
+def _stacked(parts: Sequence[tuple[Table, int, np.ndarray]]) -> Table:
+    """One column of several tables beside the ids, with the mapping's missing codes emptied."""
+    cells = np.concatenate(
+        [
+            np.where(among(t.text(at), t.missing), "", t.text(at)) if t.missing else t.text(at)
+            for t, at, _ in parts
+        ]
     )
+    ids = np.concatenate([table.text(table.id_column) for table, *_ in parts])
+    rows = np.concatenate([table.rows for table, *_ in parts])
+    first, at, _ = parts[0]
+    return Table(first.origin, (first.header[at], ID), (cells, ids), rows, np.zeros(len(rows), bool))
 
 
-def _inline(value: Any) -> str:
-    """A value as YAML on one line, quoted where it needs to be."""
-    listed = yaml.safe_dump(
-        [value], default_flow_style=True, width=sys.maxsize, allow_unicode=True, sort_keys=False
-    )
-    return listed.strip()[1:-1]
+def _fitted(mapping: dict[str, Any], modalities: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The mapping without the modalities and columns that the draft leaves out."""
+    tables = {}
+    for name, keys in mapping.get("modalities", {}).items():
+        if name in modalities:
+            declared = modalities[name].get("columns", ())
+            columns = {
+                title: rule for title, rule in keys.get("columns", {}).items() if rule and title in declared
+            }
+            tables[name] = {key: value for key, value in (keys | {"columns": columns}).items() if value}
+    sites = {site: _fitted(own, modalities) for site, own in mapping.get("sites", {}).items()}
+    fitted = mapping | {"modalities": {name: keys for name, keys in tables.items() if keys}, "sites": sites}
+    return {key: value for key, value in fitted.items() if value}

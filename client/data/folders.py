@@ -1,18 +1,23 @@
 """A modality's folder of images or volumes as a table of features. A file that may not be used stays shut."""
 
+import os
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from fedquilt.client.data.cohort import TEST, Roster
+from fedquilt.client.data.faults import DataError
+from fedquilt.client.data.mapping import study_ids
 from fedquilt.client.data.matching import match_ids
-from fedquilt.client.data.sources import Source
+from fedquilt.client.data.sources import Export, Source
+from fedquilt.client.data.tables import TEXT
 from fedquilt.client.images.cache import FeatureCache
 from fedquilt.client.images.extra import require_imaging
-from fedquilt.client.images.files import FORMS, by_subject, visible
-from fedquilt.shared_models.errors import UserError, listing
-from fedquilt.shared_models.study import Modality, fold
+from fedquilt.client.images.files import FORMS, by_subject, is_empty
+from fedquilt.shared_models.errors import listing
+from fedquilt.shared_models.study import Modality
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Folder:
     kind: str
     found: dict[str, list[Path]]  # by subject id
     others: list[Path]  # in no form that is read
+    site: str | None
 
     @property
     def ids(self) -> np.ndarray:
@@ -32,11 +38,11 @@ class Folder:
         self, roster: Roster, allowed: np.ndarray
     ) -> tuple[dict[int, Path], dict[Path, str], list[str]]:
         """The allowed subjects' images by place in the roster, what is wrong with any names, and notes."""
-        places, notes = match_ids(self.origin, self.ids, roster)
+        places, notes = match_ids(self.origin, self.ids, roster, self.site)
         paths = {}
         faults: dict[Path, str] = {}
         for place, (first, *rest) in zip(places.tolist(), self.found.values(), strict=True):
-            if place >= 0 and allowed[place]:
+            if place >= 0 and allowed[place] and not is_empty(first):
                 paths[place] = first
                 faults |= dict.fromkeys(rest, f"is for the same subject as {first.name}")
         subjects, lacking = set(roster.ids), set(roster.ids[allowed]) - self.found.keys()
@@ -54,24 +60,29 @@ class Folder:
         return paths, faults, notes
 
 
-def open_folder(source: Source, name: str, modality: Modality) -> Folder | None:
-    """The modality's folder, in any case of letters, or None where the source has none."""
-    if not isinstance(source, Path):
-        if fold(name) in (fold(str(key)) for key in source):
-            raise UserError(
-                f"'{name}' is of kind {modality.kind}. Give a data folder in place of DataFrames."
+def open_folders(export: Export, name: str, skipped: Collection[str] = ()) -> list[Folder]:
+    """What each site's paths hold. A path with `{id}` is one subject's, and any other is a folder of them."""
+    export.require_folder(name)
+    keys, kind, matches = export.keys(name), export.kind(name), export.matches(name, skipped)
+    folders = []
+    for site in dict.fromkeys(export.site_of(name, match) for match in matches):
+        own = [match for match in matches if export.site_of(name, match) == site]
+        entries, others = [], []
+        for match in own:
+            named, rest = (
+                ({match.slots["id"]: [match.path]}, [])
+                if "id" in match.slots
+                else by_subject(match.path, kind)
             )
-        return None
-    path = source / (modality.folder or name)
-    if not (path.exists() or path.is_symlink()):
-        beside = visible(path.parent) if path.parent.is_dir() else []
-        alike = [each for each in beside if fold(each.name) == fold(path.name)]
-        if len(alike) > 1:
-            raise UserError(f"{path.parent} holds {listing(each.name for each in alike)}. Keep one.")
-        if not alike:
-            return None
-        path = alike[0]
-    return Folder(path, modality.kind, *by_subject(path, modality.kind))
+            entries += [(subject, path) for subject, paths in named.items() for path in paths]
+            others += rest
+        ids = study_ids(np.array([subject for subject, _ in entries], TEXT), keys, export.prefix(site))
+        found: dict[str, list[Path]] = {}
+        for subject, (_, path) in zip(ids, entries, strict=True):
+            found.setdefault(subject, []).append(path / keys.array if keys.array else path)
+        origin = Path(os.path.commonpath([match.path for match in own]))
+        folders.append(Folder(origin, kind, found, others, site))
+    return folders
 
 
 @dataclass
@@ -89,17 +100,27 @@ class FolderReader:
     def read(
         self,
         name: str,
-        folder: Folder,
+        folders: Sequence[tuple[Folder, np.ndarray]],
         modality: Modality,
-        allowed: np.ndarray,
         noise: np.ndarray | None = None,
     ) -> tuple[np.ndarray, list[str]]:
-        """The modality's [subjects, features], and notes. `noise` is each subject's level α."""
+        """The modality's [subjects, features], and notes.
+
+        Each folder comes with the subjects that may use it. `noise` is each subject's level α.
+        """
         require_imaging()
         from fedquilt.client.images.features import Wanted, faults_of, fill_digests, fill_features
 
-        paths, faults, notes = folder.locate(self.roster, allowed)
-        self._faults |= faults
+        paths: dict[int, Path] = {}
+        notes = []
+        for folder, allowed in folders:
+            found, faults, remarks = folder.locate(self.roster, allowed)
+            twice = {
+                found[at]: f"is for the same subject as {paths[at]}" for at in found.keys() & paths.keys()
+            }
+            self._faults |= faults | twice
+            paths |= found
+            notes += remarks
         self.paths[name] = np.array([paths.get(place) for place in range(len(self.roster))], object)
         values = np.full((len(self.roster), modality.width), np.nan)
         if self._faults or not (self.encode and paths):
@@ -119,7 +140,8 @@ class FolderReader:
                 if self.roster.splits[place] != TEST
             ]
         assert isinstance(self.source, Path)
-        self._faults |= fill_features(wanted, modality, FeatureCache(self.source, folder.origin))
+        origins = [folder.origin for folder, _ in folders]
+        self._faults |= fill_features(wanted, modality, FeatureCache(self.source, *origins))
         return values, notes
 
     def require_sound(self) -> None:
@@ -129,4 +151,4 @@ class FolderReader:
             advice = (
                 "Export each again, within the limits, or remove it so that its subject lacks the modality:"
             )
-            raise UserError("\n  ".join([f"{count} cannot be used. {advice}", *lines]))
+            raise DataError("\n  ".join([f"{count} cannot be used. {advice}", *lines]))

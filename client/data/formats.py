@@ -147,7 +147,9 @@ def _gather(records: Records, origin: str, delimiter: str | None) -> Table:
         even = [cells if len(cells) == width else (cells + [""] * width)[:width] for _, cells in block]
         blocks.append(np.array(list(map(str.strip, itertools.chain.from_iterable(even))), TEXT))
     columns = tuple(np.concatenate(blocks).reshape(-1, width).T)
-    return Table(origin, tuple(header), columns, np.array(rows, int), np.array(ragged, bool), delimiter or ",")
+    return Table(
+        origin, tuple(header), columns, np.array(rows, int), np.array(ragged, bool), delimiter or ","
+    )
 
 
 @contextmanager
@@ -194,7 +196,9 @@ def _sheet(sheets: list[Any], heading: Heading, path: Path) -> Any:
         raise _no_header(path, heading, ", ".join(tops[0][0]) if tops[0] else "")
     if len(found) > 1:
         titles = [sheet.title for sheet in found]
-        raise UserError(f"{path} has tables in the sheets {listing(titles)}. Name one as 'sheet' in 'mapping'.")
+        raise UserError(
+            f"{path} has tables in the sheets {listing(titles)}. Name one as 'sheet' in 'mapping'."
+        )
     return found[0]
 
 

@@ -15,7 +15,6 @@ import numpy as np
 from fedquilt.client.data.cells import distinct, encode
 from fedquilt.client.data.tables import ID, TEXT, Table, bare, require_size
 from fedquilt.shared_models.errors import UserError, suggest
-from fedquilt.shared_models.study import fold
 from fedquilt.shared_models.study.files import read_keys, validated
 from fedquilt.shared_models.study.mapping import (
     ColumnMapping,
@@ -39,20 +38,20 @@ def load_mapping(given: SiteMapping | Mapping[str, Any] | Path | str) -> SiteMap
     return validated(StudyMapping.model_validate, read_keys(Path(given)), str(given))
 
 
-def study_ids(cells: np.ndarray, keys: FileKeys, site: str | None) -> np.ndarray:
-    """Ids as the study has them, with `site` in front. One that does not fit the pattern stays as it is."""
+def study_ids(cells: np.ndarray, keys: FileKeys, prefix: str) -> np.ndarray:
+    """Ids as the study has them. One that does not fit the pattern stays as it is."""
     if keys.id_pattern:
         cells = _extracted(cells, keys.id_pattern)
     if keys.id_digits and len(cells):
         cells = np.where(np.strings.isdecimal(cells), np.strings.zfill(cells, keys.id_digits), cells)
-    return cells if site is None else np.where(cells == "", cells, np.strings.add(f"{site}-", cells))
+    return np.where(cells == "", cells, np.strings.add(prefix, cells)) if prefix else cells
 
 
 def id_position(table: Table, keys: FileKeys) -> int | None:
     return next((at for name in keys.id or (ID,) if (at := table.find_fixed(name)) is not None), None)
 
 
-def with_ids(table: Table, keys: FileKeys, numbered: bool, site: str | None) -> Table:
+def with_ids(table: Table, keys: FileKeys, numbered: bool) -> Table:
     """The table with a `subject_id` column. The file's own id column stays, unless it has that name."""
     at = None if numbered else id_position(table, keys)
     if at is None and not numbered:
@@ -60,21 +59,22 @@ def with_ids(table: Table, keys: FileKeys, numbered: bool, site: str | None) -> 
             f"{table.origin} has no column '{(keys.id or (ID,))[0]}'. Add it, or give its index that name."
         )
     cells = np.arange(len(table)).astype(TEXT) if at is None else table.text(at)
-    return _with_columns(table, {ID: (study_ids(cells, keys, site), at)}, bare)
+    return _with_columns(table, {ID: (study_ids(cells, keys, table.prefix), at)}, bare)
 
 
-def mapped(table: Table, keys: TableMapping, folder: Path | None, form: Callable[[str], str] = fold) -> Table:
+def mapped(
+    table: Table, keys: TableMapping, locate: Callable[[str], Path], form: Callable[[str], str]
+) -> Table:
     """The table with those of the mapped columns that it has. `form` is how their names are matched."""
     made: dict[str, tuple[np.ndarray, int | None]] = {}
     for name, rule in keys.columns.items():
-        at = table.find(rule.column) if rule.column else table.find(name)
-        at = table.find_fixed(name) if at is None and form is bare and not rule.column else at
+        at = table.find_fixed(name) if form is bare and not rule.column else table.find(rule.column or name)
         if rule.absent:
             made[name] = np.full(len(table), "", TEXT), None
         elif rule.one_hot:
             made[name] = _translated(_hot(table, rule), rule), None
         elif rule.lists:
-            made[name] = _translated(_from_lists(table, rule.lists, keys, folder), rule), None
+            made[name] = _translated(_from_lists(table, locate(rule.lists), keys), rule), None
         elif at is not None:
             as_text = rule.pattern or rule.values or rule.missing
             made[name] = _translated(table.text(at), rule) if as_text else table.columns[at], at
@@ -85,7 +85,8 @@ def mapped(table: Table, keys: TableMapping, folder: Path | None, form: Callable
 
 
 def no_source(table: Table, name: str, rule: ColumnMapping) -> UserError:
-    source = rule.column or name
+    if (source := rule.column) is None:
+        return table.no_column(name)
     return UserError(
         f"{table.origin} has no column '{source}', which the mapping gives for '{name}'. Mend the name, or "
         f"set 'absent: true' if it was not measured. {suggest(source, filter(None, table.header))}"
@@ -102,7 +103,9 @@ def _with_columns(
     taken = set(map(form, hidden or made))
     header = ["" if form(name) in taken else name for name in table.header]
     titles = {at: table.title(at) for at, name in enumerate(header) if not name}
-    titles |= {at: table.title(old) for at, (_, old) in enumerate(made.values(), len(header)) if old is not None}
+    titles |= {
+        at: table.title(old) for at, (_, old) in enumerate(made.values(), len(header)) if old is not None
+    }
     columns = (*table.columns, *(cells for cells, _ in made.values()))
     return replace(table, header=(*header, *made), columns=columns, titles={**table.titles, **titles})
 
@@ -124,7 +127,7 @@ def _translated(cells: np.ndarray, rule: ColumnMapping) -> np.ndarray:
 
 def _hot(table: Table, rule: ColumnMapping) -> np.ndarray:
     """The name of the column that holds 1. Anything else is spelt out, so that it is named as unknown."""
-    cells = np.full(len(table), "", TEXT)
+    cells: np.ndarray = np.full(len(table), "", TEXT)
     for name in rule.one_hot:
         text = table.text(table.require(name))
         codes = encode(text, ("0", "false", "no", "1", "true", "yes"))
@@ -133,10 +136,7 @@ def _hot(table: Table, rule: ColumnMapping) -> np.ndarray:
     return np.strings.lstrip(cells, " +")
 
 
-def _from_lists(table: Table, file: str, keys: FileKeys, folder: Path | None) -> np.ndarray:
-    path = (folder or Path()) / file
-    if folder is None or not path.is_file():
-        raise UserError(f"{path} is missing. Add it, or remove 'lists' from the mapping.")
+def _from_lists(table: Table, path: Path, keys: FileKeys) -> np.ndarray:
     require_size(path, size=path.stat().st_size)
     try:
         lists = json.loads(path.read_text(encoding="utf-8-sig"), parse_int=str)
@@ -146,7 +146,7 @@ def _from_lists(table: Table, file: str, keys: FileKeys, folder: Path | None) ->
         raise UserError(f'{path} does not hold named lists of ids. Write it like {{"test": ["a", "b"]}}.')
     names: dict[str, dict[str, None]] = {}
     for name, ids in lists.items():
-        for subject in study_ids(np.array([str(each).strip() for each in ids], TEXT), keys, None):
+        for subject in study_ids(np.array([str(each).strip() for each in ids], TEXT), keys, table.prefix):
             names.setdefault(subject, {})[name] = None
     if len(table) and names.keys().isdisjoint(table.ids):
         raise UserError(f"{path}: no id is among those of {table.origin}. Write them the same way in both.")

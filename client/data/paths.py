@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from fedquilt.client.images.files import visible
+from fedquilt.client.images.files import stem_of, visible
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import fold
 
@@ -27,17 +27,12 @@ def find(start: Match, template: str, suffixes: Sequence[str] = ()) -> list[Matc
     return found
 
 
-def stem_of(name: str, suffixes: Sequence[str]) -> str | None:
-    """The name without the suffix that it has, or None if it has none of them."""
-    return next((name[: -len(end)] for end in suffixes if name.lower().endswith(end)), None)
-
-
 def _within(above: Match, segment: str, suffixes: Sequence[str]) -> list[Match]:
     pieces = _SLOT.split(segment)
     if all(slot.strip("{}") in above.slots for slot in pieces[1::2]):
         name = _SLOT.sub(lambda slot: above.slots[slot[0].strip("{}")], segment)
-        return [Match(path, above.slots) for path in _named(above.path, name, suffixes)]
-    pattern, named = "", set()
+        return [Match(path, above.slots) for path in named(above.path, name, suffixes)]
+    pattern, seen = "", set()
     for index, piece in enumerate(pieces):
         slot = piece.strip("{}")
         if not index % 2 or slot in above.slots:
@@ -45,8 +40,8 @@ def _within(above: Match, segment: str, suffixes: Sequence[str]) -> list[Match]:
         elif slot == "*":
             pattern += ".*"
         else:
-            pattern += f"(?P={slot})" if slot in named else f"(?P<{slot}>.+?)"
-            named.add(slot)
+            pattern += f"(?P={slot})" if slot in seen else f"(?P<{slot}>.+?)"
+            seen.add(slot)
     matches = ((path, re.fullmatch(pattern, path.name, re.IGNORECASE)) for path in visible(above.path))
     return [
         Match(path, {**above.slots, **match.groupdict()})
@@ -55,8 +50,9 @@ def _within(above: Match, segment: str, suffixes: Sequence[str]) -> list[Match]:
     ]
 
 
-def _named(folder: Path, name: str, suffixes: Sequence[str]) -> list[Path]:
-    if name == ".." or "/" in name:
+def named(folder: Path, name: str, suffixes: Sequence[str]) -> list[Path]:
+    """The entry of exactly that name, or else the one in another case or with another of `suffixes`."""
+    if name == ".." or "/" in name or "\\" in name:
         return []
     if (folder / name).exists() or (folder / name).is_symlink():
         return [folder / name]

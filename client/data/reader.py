@@ -1,37 +1,68 @@
-"""A source of tables and images as a cohort. A row or a file that may not be used is never interpreted."""
+"""A source of tables, images and genotypes as a cohort. What may not be used is never interpreted.
 
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
+Each function reads by the study's `mapping`, unless it is given another, such as a hospital's own.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fedquilt.client.data.cells import read_values
 from fedquilt.client.data.cohort import UNASSIGNED, UNLABELLED, Cohort, Roster
-from fedquilt.client.data.folders import Folder, FolderReader, open_folder
-from fedquilt.client.data.matching import AS_TEXT, match_ids, some_ids
+from fedquilt.client.data.faults import Faults
+from fedquilt.client.data.folders import FolderReader, open_folders
+from fedquilt.client.data.genotypes import open_genotypes, read_genotypes
+from fedquilt.client.data.matching import AS_TEXT, some_ids
+from fedquilt.client.data.measurements import read_measurements
 from fedquilt.client.data.roster import labelled_roster, unlabelled_roster
-from fedquilt.client.data.sources import SUBJECTS, Source, check_source, describe, open_table
-from fedquilt.client.data.tables import Table
+from fedquilt.client.data.sources import Export, Source, exports_of
+from fedquilt.client.data.subjects import joined_roster, subject_tables
+from fedquilt.client.data.tables import TEXT
 from fedquilt.shared_models.errors import UserError, listing
-from fedquilt.shared_models.study import Modality, Study
+from fedquilt.shared_models.study import Protocol, Study, fold
+from fedquilt.shared_models.study.mapping import SiteMapping
 
 __all__ = ["Source", "read_cohort", "read_for_prediction", "read_roster"]
 
 
-def read_roster(source: Source, study: Study) -> Roster:
-    """The subjects of `subjects.csv`, sorted by id so that the order of rows cannot change a model."""
-    check_source(source, study.modalities)
-    return labelled_roster(open_subjects(source), study.classes, list(study.modalities))
+@dataclass(frozen=True)
+class _Opened:
+    """One export's tables, folders or genotype files of one modality."""
+
+    export: Export
+    files: Sequence[Any]
+
+
+def read_roster(
+    source: Source, study: Protocol, *, mapping: SiteMapping | None = None, faults: Faults | None = None
+) -> Roster:
+    """The subjects, sorted by id so that the order of rows cannot change a model.
+
+    Faults in labels and splits go to `faults` if it is given, so that the modalities can be checked too.
+    """
+    return roster_of(_exports(source, study, mapping), study.classes, list(study.modalities), faults)
+
+
+def roster_of(
+    exports: Sequence[Export], classes: Sequence[str], modalities: Sequence[str], faults: Faults | None = None
+) -> Roster:
+    with Faults() as own:
+        tables = subject_tables(exports)
+        roster = joined_roster(
+            tables, lambda table: labelled_roster(table, classes, modalities, faults or own)
+        )
+    return roster.take(np.argsort(roster.ids.astype(TEXT), kind="stable"))
 
 
 def read_cohort(
     source: Source,
-    study: Study,
+    study: Protocol,
     roster: Roster,
     allowed: np.ndarray | None = None,
     *,
+    mapping: SiteMapping | None = None,
     noise: Mapping[str, np.ndarray] | None = None,
     encode: bool = True,
 ) -> Cohort:
@@ -39,137 +70,151 @@ def read_cohort(
 
     Of a row that is not allowed only the id is looked at, and a file with no allowed subject is not opened.
     `noise` has each subject's level α, by image modality. Without `encode`, images are decoded and checked,
-    and their features are zero.
+    and their features are zero. One error names the faults of all files.
     """
-    check_source(source, study.modalities)
+    exports = _exports(source, study, mapping)
     allowed = ~roster.withheld if allowed is None else allowed & ~roster.withheld
-    values, notes = {}, []
-    images = FolderReader(source, roster, encode, training=True)
+    notes = []
     if (unlabelled := roster.labels == UNLABELLED).any():
         notes.append(f"No label, so neither trained on nor tested: {some_ids(roster.ids[unlabelled])}.")
-    for index, (name, modality) in enumerate(study.modalities.items()):
-        if not allowed[:, index].any():
-            continue
-        found = _open(source, name, modality)
-        if found is None:
-            notes.append(_absent(source, name, modality))
-            continue
-        if isinstance(found, Folder):
-            values[name], remarks = images.read(
-                name, found, modality, allowed[:, index], (noise or {}).get(name)
-            )
-        else:
-            values[name], remarks = _measurements(found, modality, roster, allowed[:, index])
-        notes += remarks
-    images.require_sound()
-    return replace(_cohort(roster, study, values, notes), noised=images.noised, paths=images.paths)
+    images = FolderReader(source, roster, encode, training=True)
+    return _read(exports, study, images, allowed, notes, noise or {}, None)
 
 
-def read_for_prediction(source: Source, study: Study) -> Cohort:
-    """Subjects without labels: those of `subjects.csv` if there is one, then the others as first seen."""
-    check_source(source, study.modalities)
-    subjects = open_table(source, SUBJECTS)
-    listed = _no_subjects(study) if subjects is None else unlabelled_roster(subjects, list(study.modalities))
-    opened = {name: _open(source, name, modality) for name, modality in study.modalities.items()}
-    held = {name: found for name, found in opened.items() if found is not None}
+def read_for_prediction(source: Source, study: Protocol, *, mapping: SiteMapping | None = None) -> Cohort:
+    """Subjects without labels: those of `subjects.csv` if there is one, then the others as first seen.
+
+    Each modality may be as the mapping says, or in the plain layout.
+    """
+    exports = _exports(source, study, mapping)
+    tables = subject_tables(exports, labelled=False)
+    names = list(study.modalities)
+    listed = joined_roster(tables, lambda t: unlabelled_roster(t, names)) if tables else _no_subjects(study)
+    with Faults() as faults:
+        opened: dict[str, list[_Opened]] = {}
+        for name in names:
+            with faults.gathering():
+                opened[name] = [_open(export.fitting(name), name) for export in exports]
+    held = [(each.export, file) for parts in opened.values() for each in parts for file in each.files]
     if not held:
-        expected = listing(_expected(source, name, each) for name, each in study.modalities.items())
+        expected = listing(exports[0].describe(name) for name in names)
         raise UserError(f"There is no table or folder to predict from. Provide at least one of: {expected}.")
-    roster = _extended(listed, pd.unique(np.concatenate([found.ids for found in held.values()])))
+    roster = listed
+    for export, file in held:
+        roster = _extended(roster, pd.unique(file.ids), export.site or "")
     if not len(roster):
-        raise UserError(
-            f"No subject has a row or an image in {listing(t.origin for t in held.values())}. Add one."
-        )
-    values, notes = {}, []
-    images = FolderReader(source, roster)
-    if subjects is not None and len(roster) > len(listed):
+        raise UserError(f"No subject has a row or an image in {listing(f.origin for _, f in held)}. Add one.")
+    notes = _conversions(opened)
+    if tables and len(roster) > len(listed):
         others = some_ids(roster.ids[len(listed) :])
-        notes.append(f"Not in {subjects.origin}, so predicted with nothing withheld: {others}. {AS_TEXT}")
-    for index, (name, modality) in enumerate(study.modalities.items()):
-        allowed = ~roster.withheld[:, index]
-        if name not in held:
-            notes.append(_absent(source, name, modality))
-        elif allowed.any():
-            if isinstance(found := held.pop(name), Folder):
-                values[name], remarks = images.read(name, found, modality, allowed)
-            else:
-                values[name], remarks = _measurements(found, modality, roster, allowed)
-            notes += remarks
-    images.require_sound()
-    return replace(_cohort(roster, study, values, notes), paths=images.paths)
+        notes.append(f"Not in {tables[0].origin}, so predicted with nothing withheld: {others}. {AS_TEXT}")
+    for export in exports[1:]:
+        shared = any(file.site is None for each, file in held if each.site == export.site)
+        if shared and roster.sites is not None and (unplaced := roster.sites == "").any():
+            raise UserError(
+                f"Site '{export.site}' has its own mapping, and no site is known for "
+                f"{some_ids(roster.ids[unplaced])}. List each subject's site in subjects.csv, or give a "
+                "--mapping for these files."
+            )
+    return _read(exports, study, FolderReader(source, roster), ~roster.withheld, notes, {}, opened)
 
 
-def open_subjects(source: Source) -> Table:
-    table = open_table(source, SUBJECTS)
-    if table is None:
-        raise UserError(
-            f"{describe(source, SUBJECTS)} is missing. Add it, with the columns subject_id and label."
-        )
-    return table
+def _exports(source: Source, study: Protocol, mapping: SiteMapping | None) -> list[Export]:
+    if mapping is None:
+        return exports_of(source, study.mapping if isinstance(study, Study) else None, study.modalities)
+    try:
+        study.require_fit(mapping)
+    except ValueError as error:
+        raise UserError(str(error)) from error
+    return exports_of(source, mapping, study.modalities)
 
 
-def allowed_rows(table: Table, roster: Roster, allowed: np.ndarray) -> tuple[Table, np.ndarray, list[str]]:
-    """The table's rows of allowed subjects, the place of each in the roster, and a note on unknown ids."""
-    if table.find_fixed("withheld") is not None:
-        raise UserError(f"{table.origin}: a 'withheld' column applies only in {SUBJECTS}.csv. Move it there.")
-    places, notes = match_ids(table.origin, table.ids, roster)
-    rows = np.flatnonzero(np.where(places < 0, table.ids == "", allowed[places]))
-    kept = table.take(rows)
-    kept.require_sound_rows()
-    return kept, places[rows], notes
+def _open(export: Export, name: str, skipped: frozenset[str] = frozenset()) -> _Opened:
+    if export.kind(name) == "table":
+        return _Opened(export, export.tables(name, skipped))
+    if export.kind(name) == "genotypes":
+        return _Opened(export, open_genotypes(export, name, skipped))
+    return _Opened(export, open_folders(export, name, skipped))
 
 
-def _open(source: Source, name: str, modality: Modality) -> Table | Folder | None:
-    return (
-        open_folder(source, name, modality) if modality.is_image else open_table(source, name, modality.file)
-    )
+def _read(
+    exports: Sequence[Export],
+    study: Protocol,
+    images: FolderReader,
+    allowed: np.ndarray,
+    notes: list[str],
+    noise: Mapping[str, np.ndarray],
+    opened: Mapping[str, list[_Opened]] | None,
+) -> Cohort:
+    roster, values = images.roster, {}
+    members = [export.members(roster.sites, len(roster)) for export in exports]
+    present = np.zeros(allowed.shape, bool)
+    with Faults() as faults:
+        for index, (name, modality) in enumerate(study.modalities.items()):
+            parts = []
+            for at, export in enumerate(exports):
+                if (usable := allowed[:, index] & members[at]).any():
+                    with faults.gathering():
+                        found = opened[name][at] if opened else _open(export, name, _idle(roster, usable))
+                        if found.files:
+                            parts.append((found, usable))
+                        else:
+                            at_site = f" at {export.site}" if export.site else ""
+                            notes.append(
+                                f"There is no {export.describe(name)}, so no subject{at_site} has {name}."
+                            )
+            if modality.is_image and parts:
+                with faults.gathering():
+                    folders = [(folder, usable) for found, usable in parts for folder in found.files]
+                    values[name], remarks = images.read(name, folders, modality, noise.get(name))
+                    notes += remarks
+            for found, usable in () if modality.is_image else parts:
+                with faults.gathering():
+                    read = read_measurements if modality.kind == "table" else read_genotypes
+                    table, remarks = read(found.files, found.export.keys(name), modality, roster, usable)
+                    values[name] = np.where(usable[:, None], table, values[name]) if name in values else table
+                    notes += remarks
+            if name in values:
+                present[:, index] = ~np.isnan(values[name]).all(axis=1)
+        images.require_sound()
+    return Cohort(roster, values, present, tuple(dict.fromkeys(notes)), images.noised, images.paths)
 
 
-def _measurements(
-    table: Table, modality: Modality, roster: Roster, allowed: np.ndarray
-) -> tuple[np.ndarray, list[str]]:
-    table, places, notes = allowed_rows(table, roster, allowed)
-    read, remarks = read_values(table, modality)
-    values = np.full((len(roster), len(modality.columns)), np.nan)
-    values[places] = read
-    if np.isnan(read).all():
-        notes.append(f"{table.origin} has no values for the subjects that may use it.")
-    return values, notes + remarks
+def _idle(roster: Roster, usable: np.ndarray) -> frozenset[str]:
+    """The sites where no subject may use a modality. Their files stay shut."""
+    if roster.sites is None or usable.all():
+        return frozenset()
+    return frozenset(map(fold, set(roster.sites) - set(roster.sites[usable]) - {""}))
 
 
-def _cohort(roster: Roster, study: Study, values: dict[str, np.ndarray], notes: list[str]) -> Cohort:
-    present = np.zeros(roster.withheld.shape, bool)
-    for index, name in enumerate(study.modalities):
-        if name in values:
-            present[:, index] = ~np.isnan(values[name]).all(axis=1)
-    return Cohort(roster, values, present, tuple(notes))
+def _conversions(opened: Mapping[str, list[_Opened]]) -> list[str]:
+    """Only the user knows the units of a file that has the same names in the export and the plain layout."""
+    return [
+        f"{table.origin}: units are converted as in the mapping: {listing(map(table.title, table.units))}. "
+        "If the file is in the study's units already, give an empty --mapping."
+        for name, parts in opened.items()
+        for each in parts
+        for table in (each.files if each.export.kind(name) == "table" else ())
+        if table.units
+    ]
 
 
-def _no_subjects(study: Study) -> Roster:
+def _no_subjects(study: Protocol) -> Roster:
     text, codes = np.empty(0, object), np.empty(0, int)
     return Roster(text, text, codes, None, codes, np.empty((0, len(study.modalities)), bool))
 
 
-def _extended(roster: Roster, ids: np.ndarray) -> Roster:
+def _extended(roster: Roster, ids: np.ndarray, site: str) -> Roster:
     """The roster, followed by those of the ids that it lacks."""
     others = ids[~pd.Index(ids, dtype=object).isin(roster.ids) & (ids != "")]
     count = len(roster) + len(others)
+    sites = np.full(len(roster), "", object) if roster.sites is None else roster.sites
     return replace(
         roster,
         ids=np.concatenate([roster.ids, others]),
         patients=np.concatenate([roster.patients, others]),
         labels=np.full(count, UNLABELLED),
+        sites=np.concatenate([sites, np.full(len(others), site, object)]),
         splits=np.full(count, UNASSIGNED),
         withheld=np.pad(roster.withheld, ((0, len(others)), (0, 0))),
     )
-
-
-def _expected(source: Source, name: str, modality: Modality) -> str:
-    if not modality.is_image:
-        return describe(source, name, modality.file)
-    folder = modality.folder or name
-    return f"folder {source / folder if isinstance(source, Path) else folder}"
-
-
-def _absent(source: Source, name: str, modality: Modality) -> str:
-    return f"There is no {_expected(source, name, modality)}, so no subject has {name}."

@@ -8,8 +8,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fedquilt.client.data.cells import EMPTY_WORDS, MISSING, MISSING_WORDS, UNKNOWN, among, distinct, encode
+from fedquilt.client.data.cells import (
+    EMPTY_WORDS,
+    MISSING,
+    MISSING_WORDS,
+    UNKNOWN,
+    among,
+    distinct,
+    encode,
+    nor_others,
+)
 from fedquilt.client.data.cohort import SPLITS, UNASSIGNED, UNLABELLED, Roster
+from fedquilt.client.data.faults import Faults
 from fedquilt.client.data.tables import Table, bare, quoted
 from fedquilt.shared_models.errors import UserError, listing, suggest
 from fedquilt.shared_models.study import fold
@@ -18,25 +28,40 @@ _CONSENT = re.compile(r"consent(?!.*(date|time|version|age))|optout|optedout|wit
 
 
 def unlabelled_roster(table: Table, modalities: Sequence[str]) -> Roster:
-    """The subjects in the table's order, with their patients and consent. No other column is looked at."""
+    """The subjects in the table's order, with their patients, sites and consent, and nothing else."""
     table.require_sound_rows()
     patients = table.ids
     if (at := table.find_fixed("patient_id")) is not None:
         cells = table.text(at).astype(object)
-        patients = np.where(among(cells, MISSING_WORDS), table.ids, cells)
+        patients = np.where(among(cells, (*MISSING_WORDS, *table.missing)), table.ids, table.prefix + cells)
     labels, splits = np.full(len(table), UNLABELLED), np.full(len(table), UNASSIGNED)
-    return Roster(table.ids, patients, labels, None, splits, _withheld(table, patients, modalities))
+    return Roster(
+        table.ids, patients, labels, site_names(table), splits, _withheld(table, patients, modalities)
+    )
 
 
-def labelled_roster(table: Table, classes: Sequence[str], modalities: Sequence[str]) -> Roster:
-    """The subjects with all that the table says of them, sorted by id."""
+def labelled_roster(
+    table: Table, classes: Sequence[str], modalities: Sequence[str], faults: Faults
+) -> Roster:
+    """The subjects with all that the table says of them. A faulty label or split is left empty."""
     if not len(table):
         raise UserError(f"{table.origin} lists no subject. Add a row for each.")
+    labels = np.full(len(table), UNLABELLED)
+    with faults.gathering():
+        labels = _labels(table, classes, faults)
     roster = unlabelled_roster(table, modalities)
-    roster = replace(
-        roster, labels=_labels(table, classes), sites=_sites(table), splits=_splits(table, roster.patients)
-    )
-    return roster.take(np.argsort(table.text(table.id_column), kind="stable"))
+    splits = roster.splits
+    with faults.gathering():
+        splits = _splits(table, roster.patients)
+    return replace(roster, labels=labels, splits=splits)
+
+
+def by_patient(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """For each subject, the highest value among its patient's subjects."""
+    owners, _ = pd.factorize(patients)
+    highest = np.full_like(values, values.min(initial=0))
+    np.maximum.at(highest, owners, values)
+    return highest[owners]
 
 
 def label_column(table: Table) -> int:
@@ -49,23 +74,25 @@ def label_column(table: Table) -> int:
     return at
 
 
-def _labels(table: Table, classes: Sequence[str]) -> np.ndarray:
+def _labels(table: Table, classes: Sequence[str], faults: Faults) -> np.ndarray:
     at = label_column(table)
-    cells = table.text(at)
-    codes = encode(cells, classes, empty=EMPTY_WORDS)
+    cells = np.where(table.ragged, "", table.text(at))
+    codes = encode(cells, classes, table.missing, EMPTY_WORDS)
     if (unknown := codes == UNKNOWN).any():
         cell = cells[unknown.argmax()]
-        problem = f"{quoted(cell)} is not one of the study's classes. {suggest(cell, classes)}"
-        raise table.fault(unknown.argmax(), at, f"{problem} Or add it to 'classes', or empty the cell")
-    return np.where(codes == MISSING, UNLABELLED, codes)
+        problem = f"{quoted(cell)} is not one of the study's classes{nor_others(cells[unknown])}."
+        advice = f"{suggest(cell, classes)} Or add it to 'classes', or empty the cell"
+        faults.add(table.fault(unknown.argmax(), at, f"{problem} {advice}"))
+    return np.where(codes < 0, UNLABELLED, codes)
 
 
-def _sites(table: Table) -> np.ndarray | None:
+def site_names(table: Table) -> np.ndarray | None:
     """Names that differ only by case or spaces are one site, spelt as most of its rows spell it."""
     at = table.find_fixed("site")
     if at is None:
-        return None
-    codes, names = distinct(table.text(at))
+        return None if table.site is None else np.full(len(table), table.site, object)
+    cells = table.text(at)
+    codes, names = distinct(np.where(cells == "", table.site or "", cells))
     spelling: dict[str, str] = {}
     for _, name in sorted(zip(-np.bincount(codes), names, strict=True)):
         spelling.setdefault(fold(name), " ".join(name.split()))
@@ -77,17 +104,14 @@ def _splits(table: Table, patients: np.ndarray) -> np.ndarray:
     if at is None:
         return np.full(len(table), UNASSIGNED)
     cells = table.text(at)
-    codes = encode(cells, SPLITS)
+    codes = encode(cells, SPLITS, table.missing)
     if (unknown := codes == UNKNOWN).any():
         cell = cells[unknown.argmax()]
         raise table.fault(unknown.argmax(), at, f"{quoted(cell)} is not a split. {suggest(cell, SPLITS)}")
-    owners, _ = pd.factorize(patients)
-    of_patient = np.full(len(table), UNASSIGNED)
-    np.maximum.at(of_patient, owners, np.where(codes == MISSING, UNASSIGNED, codes))
-    splits = of_patient[owners]
+    splits = by_patient(np.where(codes == MISSING, UNASSIGNED, codes), patients)
     if (torn := (codes != MISSING) & (codes != splits)).any():
         row = torn.argmax()
-        other = table.rows[((owners == owners[row]) & (codes == splits[row])).argmax()]
+        other = table.rows[((patients == patients[row]) & (codes == splits[row])).argmax()]
         problem = f"patient {quoted(patients[row])} is in '{SPLITS[codes[row]]}' here"
         elsewhere = f"in '{SPLITS[splits[row]]}' in row {other}"
         raise table.fault(row, at, f"{problem} and {elsewhere}. Give all of a patient's rows one split")
@@ -109,11 +133,7 @@ def _withheld(table: Table, patients: np.ndarray, modalities: Sequence[str]) -> 
             elif fold(name) not in MISSING_WORDS:
                 problem = f"{quoted(name)} is not a modality of the study. {suggest(name, modalities)}"
                 raise table.fault((codes == code).argmax(), at, f"{problem} Join several with '|'")
-    owners, _ = pd.factorize(patients)
-    of_patient = np.zeros((len(table), len(modalities)), bool)
-    rows, columns = np.nonzero(named[codes])
-    of_patient[owners[rows], columns] = True
-    return of_patient[owners]
+    return by_patient(named[codes], patients)
 
 
 def _refuse_lookalikes(table: Table, withheld_at: int | None) -> None:

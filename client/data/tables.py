@@ -47,6 +47,8 @@ class Table:
     units: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # a factor and an offset
     missing: tuple[str, ...] = ()  # codes in any column
     site: str | None = None  # whose file it is
+    prefix: str = ""  # what stands in front of its ids
+    wide: bool = False  # it is for all modalities, so it may lack one
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,12 +70,15 @@ class Table:
     def require(self, name: str) -> int:
         at = self.find(name)
         if at is None:
-            hint = suggest(name, filter(None, self.header))
-            raise UserError(
-                f"{self.origin} has no column '{name}', which the study declares. Add it, with empty cells "
-                f"if it was not measured, or mend its name here or in 'mapping'. {hint}"
-            )
+            raise self.no_column(name)
         return at
+
+    def no_column(self, name: str) -> UserError:
+        hint = suggest(name, filter(None, self.header))
+        return UserError(
+            f"{self.origin} has no column '{name}', which the study declares. Add it, with empty cells if it "
+            f"was not measured, or mend its name there or in 'mapping'. {hint}"
+        )
 
     def text(self, at: int) -> np.ndarray:
         """A column as text. A whole number has no decimals, and NaN is empty."""

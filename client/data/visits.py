@@ -63,7 +63,9 @@ def _dates(table: Table, at: int, given: str | None) -> np.ndarray:
     cells = table.text(at).astype(object)
     advice = "Write dates as 2024-01-31, or set 'date_format' in 'mapping', such as '%d/%m/%Y'"
     try:
-        formats = [given] if given else [form for form in _FORMATS if np.isfinite(_parsed(cells[:1], form)[0])]
+        formats = (
+            [given] if given else [form for form in _FORMATS if np.isfinite(_parsed(cells[:1], form)[0])]
+        )
         readings = [_parsed(cells, form) for form in formats or _FORMATS[:1]]
     except ValueError as error:
         raise UserError(f"mapping: '{given}' is not a date format ({error}). {advice}.") from error

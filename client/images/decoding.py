@@ -2,56 +2,69 @@
 
 import math
 import re
-import warnings
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from fedquilt.client.images.files import Unreadable, require_plain, slices_of
-from fedquilt.shared_models.errors import UserError
+from fedquilt.client.extras import require_extra
+from fedquilt.client.images.files import (
+    DICOM_SUFFIXES,
+    TOO_MANY_PIXELS,
+    Unreadable,
+    array_header,
+    as_unreadable,
+    in_archive,
+    is_dicom,
+    naming,
+    open_array,
+    require_pixels,
+    require_plain,
+    require_volume,
+    slices_of,
+)
 
 FORMATS = ("JPEG", "PNG", "TIFF")
-MOST_PIXELS = 50_000_000
-MOST_VOXELS = 250_000_000
 BIT_DEPTHS = (1, 8, 10, 12, 14, 16)
-_TOO_MANY_PIXELS = f"has more pixels than an image may have ({MOST_PIXELS:,})"
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 
 
 def read_image(path: Path) -> np.ndarray:
     """An image, upright. [channels, height, width], with one channel if it is grey and otherwise three."""
-    with _as_unreadable():
-        return _unit(np.moveaxis(_samples(path), -1, 0))
+    inverted = False
+    with as_unreadable():
+        if _is_array(path):
+            samples = np.atleast_3d(_array(path, _require_image))
+        elif path.suffix.lower() in DICOM_SUFFIXES:
+            require_extra("imaging")
+            from fedquilt.client.images.dicom import read_dicom
+
+            samples, inverted = read_dicom(path)
+        else:
+            samples = _samples(path)
+        pixels = _unit(np.moveaxis(samples, -1, 0))
+    return 1 - pixels if inverted else pixels
 
 
 def read_volume(path: Path) -> np.ndarray:
     """A grey volume, scaled as a whole. [slices, height, width]"""
-    with _as_unreadable():
-        if path.is_dir():
-            return _unit(_stacked(slices_of(path)))
-        require_plain(path)
-        return _unit(_VOLUME_READERS[path.suffix.lower()](path))
+    with as_unreadable():
+        if _is_array(path):
+            return _unit(_array(path, require_volume))
+        paths = slices_of(path) if path.is_dir() else [path]
+        if path.is_dir() and not is_dicom(paths[0]):
+            return _unit(_stacked(paths))
+        require_extra("imaging")
+        from fedquilt.client.images.dicom import read_series
+        from fedquilt.client.images.nifti import read_nifti
 
-
-@contextmanager
-def _as_unreadable() -> Iterator[None]:
-    """Decoders raise errors of every type on a damaged file, and warn of metadata that is not used here."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except (Unreadable, UserError, MemoryError):
-        raise
-    except Image.DecompressionBombError as error:
-        raise Unreadable(_TOO_MANY_PIXELS) from error
-    except UnidentifiedImageError as error:
-        raise Unreadable("is damaged, or is not a JPEG, PNG or TIFF image") from error
-    except Exception as error:
-        raise Unreadable(f"cannot be decoded ({' '.join(str(error).split())[:100]})") from error
+        if not is_dicom(paths[0]):
+            require_plain(path)
+            return _unit(read_nifti(path))
+        samples, inverted = read_series(paths)
+        return 1 - _unit(samples) if inverted else _unit(samples)
 
 
 def _unit(samples: np.ndarray) -> np.ndarray:
@@ -76,15 +89,19 @@ def _unit(samples: np.ndarray) -> np.ndarray:
 def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Given a path and not a file, Pillow maps a plain TIFF into memory, and garbles a turned one."""
     require_plain(path)
-    with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
-        yield image
+    try:
+        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
+            yield image
+    except Image.DecompressionBombError as error:
+        raise Unreadable(TOO_MANY_PIXELS) from error
+    except UnidentifiedImageError as error:
+        raise Unreadable("is damaged, or is not a JPEG, PNG or TIFF image") from error
 
 
 def _samples(path: Path) -> np.ndarray:
     """An image's values at their full depth, over black where it is transparent. [height, width, channels]"""
     with _open(path) as image:
-        if math.prod(image.size) > MOST_PIXELS:
-            raise Unreadable(_TOO_MANY_PIXELS)
+        require_pixels(math.prod(image.size))
         if isinstance(image, TiffImagePlugin.TiffImageFile):
             _require_simple(image)
         deep = any(_DEEP_COLOUR.fullmatch(_raw_mode(tile.args)) for tile in image.tile)
@@ -134,12 +151,12 @@ def _low_bytes(path: Path) -> np.ndarray:
 
 
 def _stacked(slices: list[Path]) -> np.ndarray:
-    with _naming(slices[0]), _open(slices[0]) as image:
+    with naming(slices[0]), _open(slices[0]) as image:
         shape = (len(slices), *image.size)
-    _require_volume(shape)
+    require_volume(shape)
     planes: list[np.ndarray] = []
     for path in slices:
-        with _naming(path):
+        with naming(path):
             samples = _samples(path)
             planes.append(
                 samples[..., 0] if samples.shape[-1] == 1 else samples.mean(-1).astype(samples.dtype)
@@ -149,46 +166,21 @@ def _stacked(slices: list[Path]) -> np.ndarray:
     return np.stack(planes)
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        with _as_unreadable():
-            yield
-    except Unreadable as error:
-        raise Unreadable(f"has a slice, {path.name}, that {error}") from error
+def _is_array(path: Path) -> bool:
+    return in_archive(path) or (path.suffix.lower() in (".npy", ".npz") and not path.is_dir())
 
 
-def _require_volume(shape: tuple[int, ...]) -> None:
-    if len(shape) != 3 or min(shape) < 1:
-        raise Unreadable(f"has the shape {shape}, where (slices, height, width) is expected")
-    if math.prod(shape) > MOST_VOXELS:
-        raise Unreadable(f"has more voxels than a volume may have ({MOST_VOXELS:,})")
+def _require_image(shape: tuple[int, ...]) -> None:
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or 0 in shape:
+        raise Unreadable(f"has the shape {shape}, where (height, width) or (height, width, 3) is expected")
+    require_pixels(shape[0] * shape[1])
 
 
-def _array(file: IO[bytes]) -> np.ndarray:
-    first = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
-        file
-    )
-    if dtype.kind not in "buif":
-        raise Unreadable("holds something other than real numbers")
-    _require_volume(shape)
-    file.seek(0)
-    return np.lib.format.read_array(file, allow_pickle=False)
-
-
-def _npy(path: Path) -> np.ndarray:
-    with path.open("rb") as file:
-        return _array(file)
-
-
-def _npz(path: Path) -> np.ndarray:
-    with zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
-        if len(names) != 1:
-            raise Unreadable(f"holds {len(names):,} arrays, where one is expected")
-        with archive.open(names[0]) as file:
-            return _array(file)
-
-
-_VOLUME_READERS = {".npy": _npy, ".npz": _npz}
+def _array(path: Path, require: Callable[[tuple[int, ...]], None]) -> np.ndarray:
+    with open_array(path) as file:
+        shape, dtype = array_header(file)
+        if dtype.kind not in "buif":
+            raise Unreadable("holds something other than real numbers")
+        require(shape)
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)

@@ -62,7 +62,7 @@ def column_counts(site: Workspace, question: payloads.AskColumnCounts, sampling:
     present = training.present[:, [list(modalities).index(name) for name in site.modalities]]
     # The squared norm of a row's part, before weights. A narrow modality's columns tend to matter more.
     sizes = np.array(
-        [2 if modalities[m].is_image else len(counted_columns(modalities[m])) for m in site.modalities]
+        [2 if modalities[m].has_features else len(counted_columns(modalities[m])) for m in site.modalities]
     )
     weights = present * sizes.clip(min=1) ** -0.25
     norms = np.sqrt(weights**2 @ sizes).clip(min=1e-12)
@@ -70,7 +70,7 @@ def column_counts(site: Workspace, question: payloads.AskColumnCounts, sampling:
     counts = payloads.ColumnCounts({}, {}, {})
     for name, own in zip(site.modalities, weights.T, strict=True):
         modality, table = modalities[name], training.values[name]
-        if modality.is_image:
+        if modality.has_features:
             units = np.nan_to_num(numbers_of(modality, table)) / math.sqrt(modality.width)
             counts.features[name] = np.append(own @ units, own.sum())
         else:

@@ -27,6 +27,8 @@ LEAST_DEVIATION = 0.4
 # Of an encoder's features, which are positive and have a mean square of one: their usual value, how much
 # their means differ from that, and how much one feature varies between subjects.
 FEATURE_CENTRE, FEATURE_MEANS_DEVIATION, FEATURE_DEVIATION = 0.75, 0.55, 0.4
+# Hashed genotypes have random signs, and about half of their mean square differs between subjects.
+GENOTYPE_DEVIATION = 0.7
 
 
 class PrivateCensus(Opening[ClassCounts]):
@@ -85,7 +87,10 @@ def declared_scaling(modality: Modality) -> Scaling:
     shape = Shape.of(modality)
     if shape.image:
         ones = np.ones(shape.numbers)
-        return Scaling(FEATURE_CENTRE * ones, 1.5 * FEATURE_DEVIATION * ones, 0 * ones, 1.5 * ones)
+        centre, deviation = (
+            (FEATURE_CENTRE, FEATURE_DEVIATION) if modality.is_image else (0, GENOTYPE_DEVIATION)
+        )
+        return Scaling(centre * ones, 1.5 * deviation * ones, 0 * ones, 1.5 * ones)
     ranges = np.reshape([c.range or (-1, 1) for c in modality.columns.values() if not c.levels], (-1, 2))
     spread = np.ptp(ranges, axis=1) * 1.5 / DEVIATIONS_PER_RANGE
     gain = np.where(np.arange(shape.inputs) < shape.numbers, 1.5, 1 / FLAG_DEVIATION)

@@ -72,7 +72,7 @@ def histogram_rounds(protocol: Protocol) -> int:
     columns = [column for modality in protocol.modalities.values() for column in modality.columns.values()]
     if any(not (column.levels or column.range) for column in columns):
         return HISTOGRAMS
-    return int(any((m.is_image and m.frozen) or any(m.levels) for m in protocol.modalities.values()))
+    return int(any((m.has_features and m.frozen) or any(m.levels) for m in protocol.modalities.values()))
 
 
 def clip_norm(protocol: Protocol) -> float:

@@ -4,12 +4,15 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, field_validator, model_validator
+from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
 
 from fedquilt.shared_models.study.encoders import ENCODERS, STAGES, EncoderName
+from fedquilt.shared_models.study.mapping import InsidePath
 from fedquilt.shared_models.study.section import Name, Section, Share
 
 MOST_CATEGORIES = 1_000
+GENOTYPE_FEATURES = 1_024
+DOSAGES = (0.0, 2.0)
 STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 # These are filled in, and are not the fields' defaults, so that a saved study always spells them out.
@@ -34,6 +37,7 @@ _END_TO_END: dict[str, dict[str, Any]] = {
 _IMAGE_KEYS = ("frozen", "pretrained", "augment", "folder", "checksum", "training_noise")
 _KEYS = {
     "table": ("file", "columns"),
+    "genotypes": ("file", "columns", "features", "panel"),
     "image": (*_IMAGE_KEYS, *_FILLED["image"]),
     "volume": (*_IMAGE_KEYS, *_FILLED["volume"]),
 }
@@ -82,15 +86,18 @@ class Column(Section):
 
 
 class Modality(Section):
-    """A table with a row per subject, or a folder with an image or a volume per subject.
+    """A table with a row per subject, a folder with an image or a volume per subject, or genotypes.
 
+    Genotypes are the dosages of the variants that `columns` lists, or else `features` sums over all variants.
     `file` defaults to `<modality>.csv`, and `folder` to `<modality>`. A key of another kind is None.
     """
 
-    kind: Literal["table", "image", "volume"] = "table"
-    file: str | None = None
+    kind: Literal["table", "image", "volume", "genotypes"] = "table"
+    file: InsidePath | None = None
     columns: dict[Name, Column] = Field(default_factory=dict)
-    folder: str | None = None
+    features: Annotated[int, Field(ge=16, le=16_384)] | None = None
+    panel: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None  # a sketch of the set of variants
+    folder: InsidePath | None = None
     encoder: EncoderName | None = None
     checksum: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None  # the SHA-256 of its weights
     stage: Annotated[int, Field(ge=1, le=STAGES)] | None = None  # the last of its stages that is used
@@ -107,6 +114,8 @@ class Modality(Section):
     @model_validator(mode="before")
     @classmethod
     def _filled(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("kind") == "genotypes" and not given.get("columns"):
+            return given | {"features": given.get("features") or GENOTYPE_FEATURES}
         if not isinstance(given, dict) or str(given.get("kind")) not in ("image", "volume"):
             return given
         defaults = _FILLED[given["kind"]] | (
@@ -124,6 +133,15 @@ class Modality(Section):
             return dict.fromkeys(columns)
         return columns
 
+    @field_validator("columns")
+    @classmethod
+    def _dosages(cls, columns: dict[str, Column], info: ValidationInfo) -> dict[str, Column]:
+        if info.data.get("kind") != "genotypes":
+            return columns
+        if not set(columns.values()) <= {Column(), Column(range=DOSAGES)}:
+            raise ValueError("list the variants' ids alone, such as [rs429358, rs7412]")
+        return dict.fromkeys(columns, Column(range=DOSAGES))
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for key, value in self:
@@ -131,7 +149,9 @@ class Modality(Section):
             if value != default and key not in ("kind", *_KEYS[self.kind]):
                 kinds = " or ".join(kind for kind, keys in _KEYS.items() if key in keys)
                 raise ValueError(f"'{key}' is for a modality of kind {kinds}. Set 'kind', or remove it")
-        if not (self.is_image or self.columns):
+        if self.columns and (self.features or self.panel):
+            raise ValueError("'features' and 'panel' are for all variants. Remove them, or remove 'columns'")
+        if not (self.has_features or self.columns):
             raise ValueError(
                 "'columns' is missing or empty. List at least one, or set 'kind' to image or volume"
             )
@@ -149,7 +169,12 @@ class Modality(Section):
     @property
     def is_image(self) -> bool:
         """Whether it is an image or a volume, whose values are an encoder's features."""
-        return self.kind != "table"
+        return self.kind in ("image", "volume")
+
+    @property
+    def has_features(self) -> bool:
+        """Whether its values are features, of an encoder or of hashed genotypes, and not named columns."""
+        return self.is_image or self.features is not None
 
     @property
     def width(self) -> int:
@@ -160,12 +185,12 @@ class Modality(Section):
         if not self.frozen:
             return 2
         if self.encoder is None or self.stage is None:
-            return len(self.columns)
+            return self.features or len(self.columns)
         return ENCODERS[self.encoder].features(self.stage)
 
     @property
     def levels(self) -> tuple[int, ...]:
         """Each column's number of category codes, with 0 for a number or a feature."""
-        if self.is_image:
+        if self.has_features:
             return (0,) * self.width
         return tuple(column.levels for column in self.columns.values())

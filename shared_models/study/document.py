@@ -8,6 +8,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from fedquilt.shared_models.errors import suggest
 from fedquilt.shared_models.study.columns import Modality, fold, require_distinct
+from fedquilt.shared_models.study.mapping import SiteMapping, StudyMapping
 from fedquilt.shared_models.study.options import (
     Federation,
     ModelSettings,
@@ -100,11 +101,21 @@ class Protocol(Section):
     def terms(self, site: str) -> SiteTerms:
         return self.sites.get(site) or SiteTerms()
 
+    def require_fit(self, mapping: SiteMapping) -> None:
+        """Raise a ValueError where a mapping names what this study does not declare."""
+        mapping.require_fit(
+            {
+                name: {title: not column.levels for title, column in modality.columns.items()}
+                for name, modality in self.modalities.items()
+            }
+        )
+
 
 class Study(Protocol):
     """A protocol and its source: where a simulation's data lies, and how files are read."""
 
     data: Path | None = None
+    mapping: StudyMapping | None = None
     simulation: Simulation = Field(default_factory=Simulation)
     _typed: dict[str, Any] = PrivateAttr(default_factory=dict)
 
@@ -118,6 +129,12 @@ class Study(Protocol):
     def typed(self) -> dict[str, Any]:
         """The keys as the user gave them, before presets filled in the rest."""
         return self._typed or self.model_dump(mode="json", exclude_none=True)
+
+    @model_validator(mode="after")
+    def _mapped_names(self) -> Self:
+        if self.mapping is not None:
+            self.require_fit(self.mapping)
+        return self
 
     @model_validator(mode="after")
     def _simulation_names(self) -> Self:
@@ -139,6 +156,6 @@ class Study(Protocol):
     def protocol_json(self) -> str:
         """All that is sent to the sites. No path and no rule for reading a file is part of it."""
         reading = {"file": True, "folder": True, "columns": {"__all__": {"missing"}}}
-        source: Any = {"data": True, "simulation": True, "modalities": {"__all__": reading}}
+        source: Any = {"data": True, "mapping": True, "simulation": True, "modalities": {"__all__": reading}}
         source["federation"] = {"quorum", "deadline"}  # the coordinator's own, and free to change on resuming
         return self.model_dump_json(exclude=source, exclude_defaults=True)

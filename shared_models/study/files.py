@@ -1,9 +1,9 @@
 """Studies as YAML: loading, changing by dotted key, and saving."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
@@ -16,6 +16,8 @@ from fedquilt.shared_models.study.presets import with_defaults
 MOST_BYTES = 20_000_000
 MOST_FAULTS_SHOWN = 10
 NOTHING = ("", "~", "null")
+
+Validated = TypeVar("Validated")
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -49,17 +51,22 @@ def _parse_yaml(text: str, origin: str) -> Any:
         raise UserError(f"{origin} is not YAML text. Save it as plain UTF-8 text.") from error
 
 
+def read_keys(path: Path) -> Any:
+    """What a YAML file of settings holds, with its scalars as text."""
+    if path.stat().st_size > MOST_BYTES:
+        raise UserError(f"{path} is larger than a study may be ({MOST_BYTES // 1_000_000} MB).")
+    try:
+        return _parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from error
+
+
 def load_study(path: Path | str, settings: Mapping[str, Any] | None = None) -> Study:
     """Read a study file, with `settings` by dotted key over it. Its `data` is relative to the file."""
     path = Path(path)
     if not path.is_file():
         raise UserError(f"{path} is not a study file. Draft one with: fedquilt init DATA --out study.yaml")
-    if path.stat().st_size > MOST_BYTES:
-        raise UserError(f"{path} is larger than a study may be ({MOST_BYTES // 1_000_000} MB).")
-    try:
-        typed = _parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from error
+    typed = read_keys(path)
     if not isinstance(typed, dict):
         raise UserError(f"{path} holds no 'key: value' lines. Draft a study with: fedquilt init DATA")
     typed = _with_settings(typed, settings or {})
@@ -69,8 +76,13 @@ def load_study(path: Path | str, settings: Mapping[str, Any] | None = None) -> S
 
 
 def parse_study(typed: dict[str, Any], origin: str = "The study") -> Study:
+    return validated(Study.from_typed, typed, origin)
+
+
+def validated(build: Callable[[Any], Validated], typed: Any, origin: str) -> Validated:
+    """Build settings from their keys, with one error that names each wrong key."""
     try:
-        return Study.from_typed(typed)
+        return build(typed)
     except ValidationError as error:
         faults = [_describe(fault) for fault in error.errors()[:MOST_FAULTS_SHOWN]]
         raise UserError(f"{origin}: " + "\n  ".join(faults)) from error
@@ -100,7 +112,7 @@ def parse_choices(setting: str) -> tuple[str, list[Any]]:
 
 def resolved(study: Study) -> dict[str, Any]:
     """The study with every preset written out, so that it means the same when defaults change."""
-    modalities = study.model_dump(mode="json", include={"modalities"}, exclude_defaults=True)
+    modalities = study.model_dump(mode="json", include={"modalities", "mapping"}, exclude_defaults=True)
     return study.model_dump(mode="json", exclude_none=True) | modalities
 
 

@@ -119,8 +119,12 @@ class SiteMapping(FileKeys):
         tables["subjects"] = (self.subjects, dict.fromkeys(SUBJECT_COLUMNS, False))
         for name, (table, known) in tables.items():
             _require_known(f"{key}.{name}.columns", table.columns, known)
-            if words := [title for title, each in table.columns.items() if each.converts and not known[title]]:
-                raise ValueError(f"{key}.{name}.columns.{words[0]}: only a number takes a factor or an offset")
+            if words := [
+                title for title, each in table.columns.items() if each.converts and not known[title]
+            ]:
+                raise ValueError(
+                    f"{key}.{name}.columns.{words[0]}: only a number takes a factor or an offset"
+                )
             if self.numbered and table.file:
                 raise ValueError(f"{key}.{name}.file: rows without ids cannot be joined to another file")
         if self.numbered and (not self.file or self.id or self.latest):
@@ -137,6 +141,11 @@ class StudyMapping(SiteMapping):
         common = self.model_dump(exclude_defaults=True, exclude={"sites"})
         own = self.sites[site].model_dump(exclude_defaults=True)
         return SiteMapping.model_validate(_merged(common, own))
+
+    def require_fit(self, columns: Mapping[str, Mapping[str, bool]], key: str = "mapping") -> None:
+        super().require_fit(columns, key)
+        for site in self.sites:
+            self.at(site).require_fit(columns, f"{key}.sites.{site}")
 
 
 def _merged(common: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

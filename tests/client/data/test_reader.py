@@ -64,8 +64,8 @@ def test_consent_in_a_modality_file_is_not_ignored(read):
 def test_files_are_found_in_any_case_and_other_forms_are_named(read, tmp_path):
     (tmp_path / "Scan.TSV").write_text("subject_id\tvolume\nc\t3\n")
     assert_array_equal(read().values["scan"], [[nan], [nan], [3]])
-    (tmp_path / "labs.xlsx").touch()
-    with pytest.raises(UserError, match=r"labs\.xlsx is not in a form"):
+    (tmp_path / "labs.xls").touch()
+    with pytest.raises(UserError, match=r"labs\.xls is not in a form"):
         read()
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fedquilt.client.data import tables
+from fedquilt.client.data import formats, tables
 from fedquilt.shared_models.errors import UserError
 
 CLEAN = "subject_id,chol,fbs\n007,5.25,yes\n1E5,6,no\nc,,no\n"
@@ -65,11 +65,11 @@ def test_a_fault_is_named(read, text, message):
 def test_limits_are_refused(folder, monkeypatch, limit):
     monkeypatch.setattr(tables, limit, 2)
     with pytest.raises(UserError, match="larger than a table may be"):
-        tables.read_table(folder(labs=CLEAN) / "labs.csv")
+        formats.read_table(folder(labs=CLEAN) / "labs.csv")
 
 
 def test_rows_keep_their_numbers_across_blocks(folder, monkeypatch):
-    monkeypatch.setattr(tables, "_CELLS_PER_BLOCK", 3)
-    table = tables.read_table(folder(labs="title\n" + CLEAN + "\nd,1,no\n") / "labs.csv")
+    monkeypatch.setattr(formats, "_CELLS_PER_BLOCK", 3)
+    table = formats.read_table(folder(labs="title\n" + CLEAN + "\nd,1,no\n") / "labs.csv")
     assert table.ids.tolist() == ["007", "1E5", "c", "d"]
     assert table.rows.tolist() == [3, 4, 5, 7]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from fedquilt.client.images import decoding
+from fedquilt.client.images import files
 from fedquilt.client.images.decoding import read_image, read_volume
 from fedquilt.client.images.files import Unreadable
 from fedquilt.client.images.views import noised, read_views
@@ -98,7 +98,7 @@ def test_a_volume_is_the_same_in_each_form(tmp_path, monkeypatch):
     Image.fromarray(GREY).save(tmp_path / "a" / "11_image.png")
     with pytest.raises(Unreadable, match=r"11_image\.png, that differs"):
         read_volume(tmp_path / "a")
-    monkeypatch.setattr(decoding, "MOST_VOXELS", 500)
+    monkeypatch.setattr(files, "MOST_VOXELS", 500)
     with pytest.raises(Unreadable, match="more voxels"):
         read_volume(tmp_path / "a")
 

@@ -1,0 +1,90 @@
+"""The subjects' tables of a source, at one site or several, as one roster."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fedquilt.client.data.cohort import Roster
+from fedquilt.client.data.mapping import no_source
+from fedquilt.client.data.roster import by_patient, site_names
+from fedquilt.client.data.sources import SUBJECTS, Export
+from fedquilt.client.data.tables import TEXT, Table, quoted
+from fedquilt.client.data.visits import latest_rows
+from fedquilt.shared_models.errors import UserError
+
+
+def subject_tables(exports: Sequence[Export], labelled: bool = True) -> list[Table]:
+    """Each export's tables, with a row for each subject that it is for."""
+    found = []
+    for export in exports:
+        export = export if labelled else _without_labels(export, sites=len(exports) > 1)
+        keys, own = export.keys(SUBJECTS), []
+        for table in export.tables(SUBJECTS):
+            for name, rule in keys.columns.items():
+                if table.find_fixed(name) is None:
+                    raise no_source(table, name, rule)
+            if len(exports) > 1:
+                table = table.take(np.flatnonzero(export.members(site_names(table), len(table))))
+            if len(table) or len(exports) == 1:
+                own.append(latest_rows(_with_all_refusals(table) if keys.latest else table, keys))
+        if labelled and export.site and not own:
+            raise UserError(
+                f"mapping.sites: {export.describe(SUBJECTS)} has no subject at '{export.site}'. "
+                "Mend the name, or name the sites by a 'site' column or by '{site}' in a path."
+            )
+        found += own
+    if labelled and not found:
+        raise UserError(
+            f"{exports[0].describe(SUBJECTS)} is missing. Add it, with the columns subject_id and label."
+        )
+    return found
+
+
+def joined_roster(tables: Sequence[Table], read: Callable[[Table], Roster]) -> Roster:
+    """The tables' subjects in order. A patient's consent and split hold across files."""
+    parts = [read(table) for table in tables]
+    if len(parts) == 1:
+        return parts[0]
+    ids, patients, labels, splits, withheld = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("ids", "patients", "labels", "splits", "withheld")
+    )
+    origins = np.repeat([table.origin for table in tables], list(map(len, parts)))
+    if (repeated := pd.Index(ids, dtype=object).duplicated()).any():
+        first, second = origins[ids == ids[repeated.argmax()]][:2]
+        raise UserError(
+            f"{quoted(ids[repeated.argmax()])} is a subject in both {first} and {second}. Keep one, or, if "
+            "each site numbers its own subjects, set 'local_ids: true' in 'mapping'."
+        )
+    agreed = by_patient(splits, patients)
+    if (torn := (splits >= 0) & (splits != agreed)).any():
+        raise UserError(
+            f"{origins[torn.argmax()]}: patient {quoted(patients[torn.argmax()])} has another split in "
+            "another file. Give all of a patient's rows one split."
+        )
+    sites = np.concatenate([np.full(len(p), "", object) if p.sites is None else p.sites for p in parts])
+    return Roster(
+        ids, patients, labels, sites if any(sites) else None, agreed, by_patient(withheld, patients)
+    )
+
+
+def _without_labels(export: Export, sites: bool) -> Export:
+    """For prediction, where the columns that only training needs may be absent."""
+    subjects = export.mapping.subjects
+    unused = ("label", "split") if sites else ("label", "split", "site")
+    columns = {name: rule for name, rule in subjects.columns.items() if name not in unused}
+    mapping = export.mapping.model_copy(update={"subjects": subjects.model_copy(update={"columns": columns})})
+    return replace(export, mapping=mapping).fitting(SUBJECTS)
+
+
+def _with_all_refusals(table: Table) -> Table:
+    """What a subject withholds at any visit is withheld at the one that is kept."""
+    at = table.find_fixed("withheld")
+    if at is None:
+        return table
+    cells = pd.Series(table.text(at).astype(object)).groupby(table.ids).transform("|".join)
+    return replace(
+        table, columns=(*table.columns[:at], np.array(cells.tolist(), TEXT), *table.columns[at + 1 :])
+    )
