@@ -130,7 +130,7 @@ def _sample(
     subjects = subjects[np.lexsort((sampling.secure.uniform(len(subjects)), owners, sizes[owners]))]
     rank = pd.Series(subjects).groupby(patients[subjects]).cumcount().to_numpy()
     subjects, rank = subjects[rank < MOST_ROWS_PER_STEP], rank[rank < MOST_ROWS_PER_STEP]
-    chunks = max(round(len(subjects) / at_once), 1)  # of one size, since a small last one costs much
+    chunks = math.ceil(len(subjects) / at_once)  # of one size, since a small last one costs much
     chunk = (np.arange(len(subjects)) - rank) * chunks // max(len(subjects), 1)
     return iter(np.split(subjects, np.flatnonzero(np.diff(chunk)) + 1) if len(subjects) else ())
 

@@ -7,7 +7,7 @@ A `Block`, such as an image encoder, has no such rule: its gradient is computed 
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import torch
@@ -44,12 +44,12 @@ def clip_factors(norms: Tensor, clip: float) -> Tensor:
 
 
 def add_clipped(
-    losses: Tensor, calls: Sequence[Call], patients: Tensor, clip: float, components: Collection[str]
+    losses: Tensor, calls: list[Call], patients: Tensor, clip: float, components: Collection[str]
 ) -> Tensor:
     """Add to each parameter's `grad`, for the named components. Gives each patient's norm before clipping.
 
     `losses` and `patients` have an entry per subject, and a patient's loss is the mean of its subjects'.
-    Patients are numbered from zero, with none skipped.
+    Patients are numbered from zero, with none skipped. `calls` is emptied, to free memory on the way.
     """
     subjects = torch.bincount(patients)
     total = (losses / subjects[patients]).sum()
@@ -64,13 +64,15 @@ def add_clipped(
         ):
             by_layer.setdefault(call.layer, []).append((call, gradient))
 
+    calls.clear()
+    del gradients
     blocks = {layer: by_layer.pop(layer) for layer in list(by_layer) if isinstance(layer, Block)}
 
     with torch.no_grad():
         several = len(subjects) < len(patients)
         squares, uses = losses.new_zeros(len(subjects)), []
-        for layer, made in by_layer.items():
-            uses += _measure(_join(layer, made, patients, components, several), squares)
+        for layer in list(by_layer):
+            uses += _measure(_join(layer, by_layer.pop(layer), patients, components, several), squares)
         for patient in range(len(subjects)) if blocks else ():
             _add_blocks(blocks, patients == patient, squares[patient], clip)
         norms = squares.sqrt()
