@@ -93,7 +93,7 @@ def _with_sites(roster: Roster, study: Study) -> tuple[Roster, dict[str, np.ndar
             f"simulation.sites: {len(labelled):,} labelled subjects leave {listing(empty)} empty. "
             "Use fewer sites, or less label_skew or size_skew."
         )
-    for key, name in _named_sites(study):
+    for key, name in named_sites(study):
         if name not in members:
             raise UserError(f"{key}: no labelled subject is at a site '{name}'. {suggest(name, members)}")
     return replace(roster, sites=sites), members
@@ -103,7 +103,7 @@ def _subjects_file(study: Study) -> str:
     return exports_of(study.data or Path(), study.mapping, study.modalities)[0].describe(SUBJECTS)
 
 
-def _named_sites(study: Study) -> Iterator[tuple[str, str]]:
+def named_sites(study: Study) -> Iterator[tuple[str, str]]:
     """Each key of the study that names a site, with that name."""
     simulation = study.simulation
     yield from (("sites", name) for name in study.sites)
@@ -116,7 +116,7 @@ def _named_sites(study: Study) -> Iterator[tuple[str, str]]:
 
 
 def _respelt(sites: np.ndarray, study: Study) -> np.ndarray:
-    spelling = {fold(name): name for _, name in _named_sites(study)}
+    spelling = {fold(name): name for _, name in named_sites(study)}
     codes, names = pd.factorize(sites)
     return np.array([spelling.get(fold(name), name) for name in names], object)[codes]
 
