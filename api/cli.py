@@ -34,6 +34,7 @@ Folds = Annotated[
 ]
 Seeds = Annotated[int | None, typer.Option(min=1, help="How many seeds to run on each fold.")]
 ExperimentFolder = Annotated[Path, typer.Option(help="The folder for the results. The same command resumes.")]
+Engine = Annotated[str, typer.Option(metavar="local|ray", help="Where to run. See docs/scaling-out.md.")]
 Extend = Annotated[
     bool, typer.Option("--resume", help="Reuse the folder's runs although the options changed.")
 ]
@@ -68,6 +69,19 @@ def init(
 
 
 @app.command()
+def synth(
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(help="A new folder for the data.")],
+    subjects: Annotated[int | None, typer.Option(help="How many, over all sites.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides the values.")] = 0,
+    sets: Sets = None,
+) -> None:
+    """Write a synthetic data folder of a study's shape, for rehearsal and as the sites' template."""
+    written = commands.synth(study, out, subjects=subjects, seed=seed, settings=_settings(sets))
+    print(f"Wrote synthetic data to {out}. Next: fedquilt simulate {written}")
+
+
+@app.command()
 def check(study: StudyFile, sets: Sets = None) -> None:
     """Read a study's data, train nothing, and show what each site holds."""
     from fedquilt.reports.terminal import print_table
@@ -97,11 +111,14 @@ def simulate(
     ] = None,
     sets: Sets = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in the folder.")] = False,
+    engine: Engine = "local",
 ) -> None:
     """Train a study across simulated sites on this machine."""
     from fedquilt.reports.terminal import print_table, run_notes, site_summary
 
-    run = commands.simulate(study, out, seed=seed, settings=_settings(sets), resume=resume, progress=True)
+    run = commands.simulate(
+        study, out, seed=seed, settings=_settings(sets), resume=resume, engine=engine, progress=True
+    )
     print_table(
         f"{run.model.study.name}: test subjects, after {run.metrics['rounds']} rounds",
         site_summary(run.metrics),
@@ -139,6 +156,7 @@ def compare(
     sets: Sets = None,
     vary: Varies = None,
     resume: Extend = False,
+    engine: Engine = "local",
 ) -> None:
     """Compare federated training with FedAvg, each site alone, and pooled models, on the same folds."""
     from fedquilt.reports.terminal import print_table
@@ -152,6 +170,7 @@ def compare(
         settings=_settings(sets),
         vary=_choices(vary),
         resume=resume,
+        engine=engine,
         progress=True,
     )
     print_table("Test subjects, as means over folds and seeds", comparison.table)
@@ -169,6 +188,7 @@ def sweep(
     sets: Sets = None,
     vary: Varies = None,
     resume: Extend = False,
+    engine: Engine = "local",
 ) -> None:
     """Plot what each privacy budget costs in accuracy."""
     from fedquilt.reports.terminal import print_table
@@ -189,6 +209,7 @@ def sweep(
         settings=_settings(sets),
         vary=_choices(vary),
         resume=resume,
+        engine=engine,
         progress=True,
     )
     print_table("Exact test AUC at all sites, with 95% intervals over the runs", result.overall)

@@ -67,6 +67,21 @@ def init(
     return _study(out, None)
 
 
+def synth(
+    study: Study | Path | str,
+    out: Path | str,
+    *,
+    subjects: int | None = None,
+    seed: int = 0,
+    settings: Settings | None = None,
+) -> Path:
+    """Write a synthetic data folder of the study's shape. Gives the path of a study that reads it."""
+    from fedquilt.simulations.template import write_template
+
+    _check_seed(seed)
+    return write_template(_study(study, settings), Path(out), subjects, seed)
+
+
 def check(study: Study | Path | str, *, settings: Settings | None = None) -> Inspection:
     """Read all of a study's data and train nothing. Gives the coverage, class counts and notes."""
     from fedquilt.simulations.budgets import check_budgets
@@ -86,20 +101,22 @@ def simulate(
     seed: int | None = None,
     settings: Settings | None = None,
     resume: bool = False,
+    engine: str = "local",
     progress: bool = False,
 ) -> Run:
     """Train a study across simulated sites. With no study, it is the built-in synthetic one.
 
     `settings` changes the study by dotted key. `out` defaults to a new folder under `runs/`.
     """
-    if seed is not None and not 0 <= seed < 2**32:
-        raise UserError(f"The seed {seed} is out of range. Give one from 0 to {2**32 - 1}.")
+    _check_seed(seed)
     given = None if study is None else _study(study, settings)
 
     from fedquilt.simulations.launch import launch
 
     with _reporting(progress) as reporter:
-        return launch(given, settings or {}, None if out is None else Path(out), seed, resume, reporter)
+        return launch(
+            given, settings or {}, None if out is None else Path(out), seed, resume, reporter, engine
+        )
 
 
 def predict(
@@ -160,6 +177,7 @@ def compare(
     settings: Settings | None = None,
     vary: Mapping[str, Sequence[Any]] | None = None,
     resume: bool = False,
+    engine: str = "local",
     progress: bool = False,
 ) -> Comparison:
     """Score methods on the same folds, for each combination of the values in `vary`."""
@@ -176,7 +194,7 @@ def compare(
     )
     with _reporting(progress) as reporter:
         trials = plan(study, Design(chosen, vary or {}, folds, seeds), reporter)
-        comparison = compare_trials(trials, run_trials(trials, Path(out), resume, reporter))
+        comparison = compare_trials(trials, run_trials(trials, Path(out), resume, reporter, engine))
     comparison.save(Path(out))
     return comparison
 
@@ -192,6 +210,7 @@ def sweep(
     settings: Settings | None = None,
     vary: Mapping[str, Sequence[Any]] | None = None,
     resume: bool = False,
+    engine: str = "local",
     progress: bool = False,
 ) -> Sweep:
     """Measure what each privacy budget costs in accuracy. `math.inf` is training without privacy."""
@@ -209,7 +228,7 @@ def sweep(
     design = Design(_names(methods or "federated"), vary or {}, folds, seeds, sorted(set(epsilon)))
     with _reporting(progress) as reporter:
         trials = plan(study, design, reporter)
-        result = sweep_trials(trials, run_trials(trials, Path(out), resume, reporter))
+        result = sweep_trials(trials, run_trials(trials, Path(out), resume, reporter, engine))
     result.save(Path(out), study.name)
     return result
 
@@ -227,6 +246,11 @@ def audit(
 
     with _reporting(progress) as reporter:
         return run_audit(study, Path(out), reporter)
+
+
+def _check_seed(seed: int | None) -> None:
+    if seed is not None and not 0 <= seed < 2**32:
+        raise UserError(f"The seed {seed} is out of range. Give one from 0 to {2**32 - 1}.")
 
 
 def _names(given: Sequence[str]) -> Sequence[str]:

@@ -189,7 +189,7 @@ def _column_counts(question: payloads.AskColumnCounts, asked: Asked) -> Form:
     form = {}
     for name in asked.modalities:
         modality = asked.protocol.modalities[name]
-        if modality.is_image:
+        if modality.has_features:
             form[_key("features", name)] = _noised(Shape.of(modality).numbers + 1)
         else:
             numbers, edges = question.edges[name].shape

@@ -4,16 +4,15 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from fedquilt.client.app import client_app
 from fedquilt.client.privacy.door import Door
 from fedquilt.client.privacy.ledger import Ledger
-from fedquilt.client.site import Site, network_builder
+from fedquilt.client.site import network_builder
 from fedquilt.server.app import server_app
 from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.storage import safe_name
 from fedquilt.simulations.budgets import capped
-from fedquilt.simulations.grid import FIRST_SITE_NODE, LocalGrid
+from fedquilt.simulations.grid import FIRST_SITE_NODE, LocalGrid, Recipe
 from fedquilt.simulations.partition import Consortium
 
 
@@ -35,14 +34,16 @@ def federate(
     start: ServerState | None = None,
     on_round: Callable[[ServerState], None] | None = None,
     doors: Mapping[str, Door] | None = None,
+    engine: str = "local",
 ) -> ServerState:
-    """Take a run to its end on the in-process grid.
+    """Take a run to its end on the in-process grid, or on Ray.
 
     Without `doors`, the ledgers last only as long as the run.
     """
     if doors is None:
         with tempfile.TemporaryDirectory() as scratch:
-            return federate(coordinator, consortium, start, on_round, open_doors(consortium, Path(scratch)))
+            doors = open_doors(consortium, Path(scratch))
+            return federate(coordinator, consortium, start, on_round, doors, engine)
     state = start or coordinator.first_state()
 
     def keep(latest: ServerState) -> None:
@@ -51,17 +52,18 @@ def federate(
         if on_round:
             on_round(latest)
 
-    builder = network_builder()
-    names = dict(enumerate(consortium.cohorts, FIRST_SITE_NODE))
-    sites = {
-        node: Site(
-            capped(consortium.policies[name], coordinator.study),
-            consortium.cohorts[name],
-            builder,
-            doors[name],
-        )
+    study, names = coordinator.study, dict(enumerate(consortium.cohorts, FIRST_SITE_NODE))
+    recipes = {
+        node: Recipe(capped(consortium.policies[name], study), consortium.cohorts[name], doors[name])
         for node, name in names.items()
     }
-    grid = LocalGrid({node: client_app(site) for node, site in sites.items()})
-    grid.serve(server_app(coordinator, state, names, keep))
+    app = server_app(coordinator, state, names, keep)
+    if engine == "ray":
+        from fedquilt.simulations.on_ray import ray_grid
+
+        with ray_grid(recipes, study.training.device == "auto", state.findings.fit.weights.size) as grid:
+            grid.serve(app)
+    else:
+        builder = network_builder()
+        LocalGrid({node: recipe.app(builder) for node, recipe in recipes.items()}).serve(app)
     return state

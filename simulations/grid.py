@@ -1,8 +1,15 @@
-"""A Flower grid whose nodes live in this process."""
+"""Flower grids of simulated sites, and the one whose nodes live in this process."""
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
+from fedquilt.client.app import client_app
+from fedquilt.client.data.cohort import Cohort
+from fedquilt.client.policy import Policy
+from fedquilt.client.privacy.door import Door
+from fedquilt.client.site import Builder, Site
 from fedquilt.shared_models.flower import (
     ClientApp,
     Context,
@@ -20,22 +27,33 @@ COORDINATOR_NODE = 1
 FIRST_SITE_NODE = 2
 
 
-def _context(node: int) -> Context:
+def node_context(node: int) -> Context:
     return Context(run_id=RUN_ID, node_id=node, node_config={}, state=RecordDict(), run_config={})
 
 
-class LocalGrid(Grid):
-    """Runs a node's app when its reply is pulled, so that only one reply need be in memory at a time."""
+@dataclass(frozen=True)
+class Recipe:
+    """All that makes a site, in a form that can go to another process."""
 
-    def __init__(self, apps: Mapping[int, ClientApp]) -> None:
-        self._nodes = {node: (app, _context(node)) for node, app in apps.items()}
+    policy: Policy
+    cohort: Cohort
+    door: Door
+
+    def app(self, builder: Builder) -> ClientApp:
+        return client_app(Site(self.policy, self.cohort, builder, self.door))
+
+
+class SimulatedGrid(Grid):
+    """Its nodes are always connected."""
+
+    def __init__(self, nodes: Iterable[int]) -> None:
+        self._nodes = list(nodes)
         self._run = Run.create_empty(RUN_ID)
-        self._waiting: dict[str, Message] = {}
         self._ids = map(str, itertools.count())
 
     def serve(self, app: ServerApp) -> None:
         adopt_run(RUN_ID, COORDINATOR_NODE)
-        app(self, _context(COORDINATOR_NODE))
+        app(self, node_context(COORDINATOR_NODE))
 
     def set_run(self, run: Run) -> None:
         self._run = run
@@ -61,16 +79,31 @@ class LocalGrid(Grid):
         pushed = {next(self._ids): message for message in messages}
         for message_id, message in pushed.items():
             set_message_id(message, message_id)
-        self._waiting |= pushed
+            self.deliver(message_id, message)
         return list(pushed)
+
+    @abstractmethod
+    def deliver(self, message_id: str, message: Message) -> None: ...
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        return self.pull_messages(self.push_messages(messages))
+
+
+class LocalGrid(SimulatedGrid):
+    """Runs a node's app when its reply is pulled, so that only one reply need be in memory at a time."""
+
+    def __init__(self, apps: Mapping[int, ClientApp]) -> None:
+        super().__init__(apps)
+        self._apps = {node: (app, node_context(node)) for node, app in apps.items()}
+        self._waiting: dict[str, Message] = {}
+
+    def deliver(self, message_id: str, message: Message) -> None:
+        self._waiting[message_id] = message
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         for message_id in message_ids:
             message = self._waiting.pop(message_id)
-            app, context = self._nodes[message.metadata.dst_node_id]
+            app, context = self._apps[message.metadata.dst_node_id]
             yield app(message, context)
-
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> Iterator[Message]:
-        return self.pull_messages(self.push_messages(messages))

@@ -12,6 +12,7 @@ from fedquilt.server.run_folder import earlier_study, open_run
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Study, load_study, vary
 from fedquilt.simulations.budgets import check_budgets, idle_settings
+from fedquilt.simulations.cluster import check_engine
 from fedquilt.simulations.partition import load_sites
 from fedquilt.simulations.run import Run, run_simulation
 from fedquilt.simulations.synthetic import write_demo
@@ -27,8 +28,10 @@ def launch(
     seed: int | None,
     resume: bool,
     progress: Progress,
+    engine: str = "local",
 ) -> Run:
     """With no study, it is that of the run to resume, or else the demo, with `settings` over it."""
+    check_engine(engine)
     demo = study is None
     earlier = earlier_study(out) if demo and out and resume else None
     if demo and out and resume and not earlier:
@@ -50,7 +53,7 @@ def launch(
     folder = open_run(out, study, seed, consortium.fingerprint, resume)
     if demo:
         write_demo(out / DEMO_DATA)
-    return run_simulation(study, consortium, folder, progress)
+    return run_simulation(study, consortium, folder, progress, engine)
 
 
 def _default_folder(study: Study, resume: bool) -> Path:

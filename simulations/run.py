@@ -33,7 +33,9 @@ class Run:
     subjects: pd.DataFrame  # each subject's site, split and label, and each test subject's probabilities
 
 
-def run_simulation(study: Study, consortium: Consortium, folder: RunFolder, progress: Progress) -> Run:
+def run_simulation(
+    study: Study, consortium: Consortium, folder: RunFolder, progress: Progress, engine: str = "local"
+) -> Run:
     coordinator = Coordinator(study, folder.seed or 0, folder.name)
 
     def on_round(state: ServerState) -> None:
@@ -49,7 +51,7 @@ def run_simulation(study: Study, consortium: Consortium, folder: RunFolder, prog
 
     start = folder.start(coordinator)
     doors = open_doors(consortium, folder.path / "ledgers", bool(start.history), folder.seed)
-    state = federate(coordinator, consortium, start, on_round, doors)
+    state = federate(coordinator, consortium, start, on_round, doors, engine)
     privacy = statement.make_statement(study, state.findings.terms, seeded=folder.seed is not None)
     model = Model(study, state.findings.fit, privacy)
     metrics, subjects = summarise(study, state, privacy), subject_table(model, consortium)

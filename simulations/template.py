@@ -1,19 +1,19 @@
 """A synthetic data folder of a study's shape, for rehearsal and as the hospitals' template."""
 
 import tempfile
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 from fedquilt.client.data.numerals import parse_number
-from fedquilt.client.data.sources import SUBJECTS, TEXT_SUFFIXES, check_source
+from fedquilt.client.data.sources import SUBJECTS, check_source
 from fedquilt.client.data.writing import write_table
-from fedquilt.client.images.extra import require_imaging
+from fedquilt.client.extras import require_extra
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.storage import write_whole
-from fedquilt.shared_models.study import Column, Modality, Study, dump_study, fold, vary
+from fedquilt.shared_models.study import Column, Modality, Study, dump_study, parse_study, resolved
 from fedquilt.simulations.assignment import site_names
 from fedquilt.simulations.partition import named_sites
 
@@ -24,6 +24,7 @@ COVERAGE, MISSING_CELLS = 0.9, 0.03
 SIGNAL_COLUMNS = 4  # the first of each table
 SIGNAL = 0.6  # their correlation with the hidden burden
 LARGEST = 1e14
+VARIANTS = 200  # where a study of genotypes lists none
 SHAPES = {"image": (64, 64), "volume": (16, 32, 32)}
 # A spreadsheet takes the small forms of these signs for text, and the reader for the signs themselves.
 SMALL_SIGNS = str.maketrans("+-=@", "\ufe62\ufe63\ufe66\ufe6b")
@@ -44,15 +45,17 @@ def write_template(study: Study, out: Path, subjects: int | None, seed: int) -> 
     if out.is_symlink() or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
         raise UserError(f"{out} exists, and is not an empty folder. Give a new one as --out.")
     check_source({}, study.modalities)
-    sites, places = _sites(study), {name: _place(name, each) for name, each in study.modalities.items()}
+    for name in study.modalities:
+        if PureWindowsPath(name).name != name or name == "..":
+            raise UserError(f"modalities: '{name}' cannot name a file in the plain layout. Rename it.")
+    sites = _sites(study)
     subjects = _size(study, len(sites), subjects)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".synth-", dir=out.parent) as scratch:
         folder = Path(scratch) / "data"
         write_whole(folder / "SYNTHETIC.md", NOTICE)
-        marked = {"name": f"synthetic-{study.name}", "description": "Synthetic data, for rehearsal."}
-        write_whole(folder / "study.yaml", dump_study(vary(study, marked | {"data": "."})))
-        _write_data(study, folder, places, np.resize(sites, subjects), np.random.default_rng(seed))
+        write_whole(folder / "study.yaml", dump_study(_plain(study)))
+        _write_data(study, folder, np.resize(sites, subjects), np.random.default_rng(seed))
         out.mkdir(exist_ok=True)
         for path in folder.iterdir():
             path.rename(out / path.name)
@@ -69,21 +72,20 @@ def _sites(study: Study) -> np.ndarray:
     return np.array(named, dtype=object)
 
 
-def _place(name: str, modality: Modality) -> Path:
-    key = "folder" if modality.is_image else "file"
-    place = Path((modality.folder or name) if modality.is_image else (modality.file or f"{name}.csv"))
-    inside = place.parts and not place.anchor and ".." not in place.parts
-    if not inside or not (modality.is_image or place.suffix.lower() in TEXT_SUFFIXES):
-        raise UserError(
-            f"modalities.{name}.{key}: '{place}' is not a CSV file or a folder inside the data folder. "
-            f"Name one, as in --set modalities.{name}.{key}=NAME{'' if modality.is_image else '.csv'}"
-        )
-    return place
+def _plain(study: Study) -> Study:
+    """The study, marked as synthetic, and without what ties it to its own files."""
+    keys = {key: value for key, value in resolved(study).items() if key != "mapping"}
+    keys["modalities"] = {
+        name: {key: value for key, value in modality.items() if key not in ("file", "folder", "panel")}
+        for name, modality in keys["modalities"].items()
+    }
+    marked = {"name": f"synthetic-{study.name}", "description": "Synthetic data, for rehearsal."}
+    return parse_study(keys | marked | {"data": "."})
 
 
 def _size(study: Study, sites: int, subjects: int | None) -> int:
     images = sum(modality.is_image for modality in study.modalities.values())
-    columns = sum(len(modality.columns) for modality in study.modalities.values())
+    columns = sum(len(modality.columns) or VARIANTS for modality in study.modalities.values())
     least = max(LEAST_PER_CLASS * len(study.classes), sites)
     most = min(MOST_CELLS // (columns + 3), MOST_IMAGES // images if images else MOST_CELLS)
     if subjects is None:
@@ -91,20 +93,20 @@ def _size(study: Study, sites: int, subjects: int | None) -> int:
     if not least <= subjects <= most:
         raise UserError(f"--subjects: give a number from {least:,} to {most:,} for this study.")
     if images:
-        require_imaging()
+        require_extra("imaging")
+    if any(modality.kind == "genotypes" for modality in study.modalities.values()):
+        require_extra("genetics")
     return subjects
 
 
-def _write_data(
-    study: Study, folder: Path, places: dict[str, Path], sites: np.ndarray, rng: np.random.Generator
-) -> None:
+def _write_data(study: Study, folder: Path, sites: np.ndarray, rng: np.random.Generator) -> None:
     """Every modality reflects one hidden burden, which grows with the class's place in the study."""
     ids = pd.Index([f"synthetic-{number:05}" for number in range(1, len(sites) + 1)], name="subject_id")
     labels = rng.permutation(np.arange(len(sites)) % len(study.classes))
     burden = labels + 0.4 * rng.standard_normal(len(sites))
     burden = (burden - burden.mean()) / burden.std()
     roster = {"site": [_text(site) for site in sites], "label": _texts(study.classes)[labels]}
-    tables = {Path(f"{SUBJECTS}.csv"): pd.DataFrame(roster, ids)}
+    write_table(pd.DataFrame(roster, ids).reset_index(), folder / f"{SUBJECTS}.csv")
     covered = np.zeros(len(sites), bool)
     for name, modality in study.modalities.items():
         terms = {site: study.terms(site).modalities for site in set(sites)}
@@ -112,15 +114,12 @@ def _write_data(
         has = declared & (~covered | (rng.random(len(sites)) < COVERAGE))
         covered |= has
         if modality.is_image:
-            _write_images(modality.kind, folder / places[name], ids[has], burden[has], rng)
-        else:
+            _write_images(modality.kind, folder / name, ids[has], burden[has], rng)
+        elif modality.kind == "table":
             table = _table(modality, ids[has], burden[has], rng)
-            if (earlier := tables.get(places[name])) is not None:  # several modalities may share a file
-                known = set(map(fold, earlier.columns))
-                table = earlier.join(table[[c for c in table if fold(str(c)) not in known]], how="outer")
-            tables[places[name]] = table
-    for place, table in tables.items():
-        write_table(table.reset_index(allow_duplicates=True), folder / place)
+            write_table(table.reset_index(allow_duplicates=True), folder / f"{name}.csv")
+        elif has.any():
+            _write_genotypes(modality, folder / f"{name}.bed", ids[has], burden[has], rng)
 
 
 def _table(modality: Modality, ids: pd.Index, burden: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
@@ -159,6 +158,18 @@ def _write_images(
             np.save(folder / f"{subject}.npy", pixels)
         else:
             Image.fromarray(pixels).save(folder / f"{subject}.png")
+
+
+def _write_genotypes(
+    modality: Modality, path: Path, ids: pd.Index, burden: np.ndarray, rng: np.random.Generator
+) -> None:
+    """A PLINK set, in which every other variant grows commoner with the burden."""
+    from bed_reader import to_bed
+
+    variants = list(modality.columns) or [f"synthetic{number}" for number in range(VARIANTS)]
+    chances = ndtr(SIGNAL * burden[:, None] * (np.arange(len(variants)) % 2 == 0) - 0.5)
+    alleles = {"allele_1": ["A"] * len(variants), "allele_2": ["G"] * len(variants)}
+    to_bed(path, rng.binomial(2, chances).astype(np.int8), {"iid": list(ids), "sid": variants, **alleles})
 
 
 def _text(name: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,9 @@ from fedquilt.shared_models.errors import UserError, suggest
 from fedquilt.shared_models.storage import is_occupied, read_json, write_json, write_whole
 from fedquilt.shared_models.study import Study, resolved, vary
 from fedquilt.simulations.budgets import budget_settings, check_budgets, idle_settings
+from fedquilt.simulations.cluster import check_engine
 from fedquilt.simulations.experiments.methods import METHODS
-from fedquilt.simulations.partition import load_sites
+from fedquilt.simulations.partition import Consortium, load_sites
 
 FORMAT = 1
 RECORD = "experiment.json"
@@ -117,8 +118,11 @@ def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
     return trials
 
 
-def run_trials(trials: Sequence[Trial], out: Path, resume: bool, progress: Progress) -> list[np.ndarray]:
+def run_trials(
+    trials: Sequence[Trial], out: Path, resume: bool, progress: Progress, engine: str = "local"
+) -> list[np.ndarray]:
     """Each trial's test probabilities. Those that `out` already holds are not run again."""
+    check_engine(engine)
     keys = [trial.key for trial in trials]
     if (out / RECORD).is_file():
         if read_json(out / RECORD, FORMAT)["trials"] != keys and not resume:
@@ -133,17 +137,38 @@ def run_trials(trials: Sequence[Trial], out: Path, resume: bool, progress: Progr
     files = {trial.key: out / "trials" / f"{trial.key}.safetensors" for trial in trials}
     waiting = {trial.key: trial for trial in trials if not files[trial.key].is_file()}
     progress.update("runs", len(files) - len(waiting), len(files))
-    jobs = (joblib.delayed(_run)(t.study, t.method, t.seed, files[t.key]) for t in waiting.values())
-    workers = max(min(joblib.cpu_count(), len(waiting)), 1)
-    for done, _ in enumerate(
-        joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(jobs), 1
-    ):
-        progress.update("runs", len(files) - len(waiting) + done, len(files))
+    if pending := list(waiting.values()):
+        for done, _ in enumerate((_on_ray if engine == "ray" else _on_cores)(pending, files), 1):
+            progress.update("runs", len(files) - len(waiting) + done, len(files))
     return [_load(files[key]) for key in keys]
 
 
+def _on_cores(trials: Sequence[Trial], files: Mapping[str, Path]) -> Iterator[None]:
+    jobs = (joblib.delayed(_run)(t.study, t.method, t.seed, files[t.key]) for t in trials)
+    workers = min(joblib.cpu_count(), len(trials))
+    yield from joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(jobs)
+
+
+def _on_ray(trials: Sequence[Trial], files: Mapping[str, Path]) -> Iterator[None]:
+    """Data is read and results are written here, so the cluster's machines need share no folder."""
+    from fedquilt.simulations.on_ray import spread
+
+    jobs = ((t.study, load_sites(t.study), t.method, t.seed) for t in trials)
+    gpu = any(trial.study.training.device == "auto" for trial in trials)
+    for number, probabilities in spread(_predict, jobs, len(trials), gpu):
+        _save(files[trials[number].key], probabilities)
+        yield None
+
+
+def _predict(study: Study, consortium: Consortium, method: str, seed: int) -> np.ndarray:
+    return METHODS[method].predict(study, consortium, seed)
+
+
 def _run(study: Study, method: str, seed: int, file: Path) -> None:
-    probabilities = METHODS[method].predict(study, load_sites(study), seed)
+    _save(file, _predict(study, load_sites(study), method, seed))
+
+
+def _save(file: Path, probabilities: np.ndarray) -> None:
     write_whole(file, safetensors.numpy.save({"probabilities": np.ascontiguousarray(probabilities)}))
 
 

@@ -219,6 +219,20 @@ def test_a_site_that_joins_after_the_scaling_still_trains(study, settings, joins
     assert summary["sites"]["south"]["rounds_left_out"] == len(never.history)
 
 
+def test_a_private_site_whose_census_reply_was_lost_is_not_charged_again(study):
+    study, lost = vary(study, PRIVATE), []
+
+    def carry(site, request, reply):
+        if site == "south" and asks(request) == "AskClassCounts" and not lost:
+            lost.append(request.metadata.message_id)
+        return [] if request.metadata.message_id in lost else [reply]
+
+    # The ledger has room for one count, so a second charge would be refused and leave another size.
+    end = run(study, carry=carry)
+    assert [record.round for record in end.history if record.left_out] == [2]
+    assert end.findings.patients == run(study).findings.patients
+
+
 def test_replies_are_not_kept_once_they_are_added(study):
     alive, most = weakref.WeakSet(), []
 

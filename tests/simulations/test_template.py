@@ -42,18 +42,30 @@ def test_the_folder_has_the_studys_shape_and_a_signal(tmp_path):
     assert run.subjects["subject_id"].str.startswith("synthetic-").all()
 
 
-def test_images_volumes_and_shared_files_can_be_read(tmp_path):
+def test_images_and_volumes_are_written_in_the_plain_layout(tmp_path):
     pytest.importorskip("monai")
     settings = {
         "modalities.photo": {"kind": "image", "folder": "eyes/left"},
         "modalities.oct": {"kind": "volume"},
         "modalities.scan.file": "labs.csv",
-        "modalities.noise.file": "subjects.csv",
+        "mapping.id": "record",
         "sites.site_2.modalities": ["labs"],
     }
     found = fedquilt.check(fedquilt.synth(tiny_study(settings), tmp_path, subjects=40))
     assert (found.coverage.loc["site_1"] > 0).all()
     assert found.coverage.loc["site_2", "photo"] == 0
+
+
+def test_genotypes_can_be_trained_on_in_private(tmp_path):
+    pytest.importorskip("bed_reader")
+    modalities = {
+        "all": {"kind": "genotypes", "features": 16},
+        "few": {"kind": "genotypes", "columns": ["rs1"]},
+    }
+    study = tiny_study({"modalities": modalities, "model.name": "linear", "privacy.epsilon": 3})
+    run = fedquilt.simulate(fedquilt.synth(study, tmp_path / "data", subjects=80), tmp_path / "run")
+    assert not run.metrics["untrained_modalities"]
+    assert not run.history["left_out"].any()
 
 
 def test_the_command_repeats_by_seed_and_overwrites_nothing(tmp_path):
@@ -70,7 +82,7 @@ def test_the_command_repeats_by_seed_and_overwrites_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"settings": {"modalities.labs.file": "../labs.csv"}}, r"modalities\.labs\.file"),
+        ({"settings": {"modalities": {"../labs": {"columns": ["a"]}}}}, "cannot name a file"),
         ({"subjects": 10**9}, "--subjects"),
         ({"subjects": 3}, "--subjects"),
     ],

@@ -1,0 +1,78 @@
+"""Ray is only ever started by `ray_checks.py`, in a network namespace that has loopback alone."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fedquilt
+from fedquilt import UserError
+from fedquilt.simulations.cluster import divide, quiet_settings
+from support import write_study
+
+TESTS = Path(__file__).parents[1]
+
+
+def isolated():
+    """The start of a command line that runs a program with no network but loopback."""
+    for options in ("--net",), ("--map-root-user", "--net"):
+        prefix = ["unshare", *options, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        if shutil.which("unshare") and not subprocess.run([*prefix, "true"], capture_output=True).returncode:
+            return prefix
+    return pytest.skip("needs a network namespace")
+
+
+@pytest.mark.parametrize("check", ["one_machine", "cluster"])
+def test_ray_gives_the_local_engines_results(tmp_path, check):
+    pytest.importorskip("ray")
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    quiet = {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | quiet
+    command = [*isolated(), sys.executable, TESTS / "ray_checks.py", check, tmp_path]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-4000:]
+
+
+def test_our_settings_keep_ray_from_the_metadata_addresses_and_on_loopback(tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    from ray._common.usage import usage_lib
+    from ray._private import services
+
+    calls = []
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: calls.append("metadata") or "")
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda address: calls.append("route"))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
+    before = dict(os.environ)
+    with quiet_settings(tmp_path):
+        usage_lib.get_cluster_config_to_report(str(Path("~/ray_bootstrap_config.yaml").expanduser()))
+        assert services.get_node_ip_address() in ("127.0.0.1", "::1")
+        assert not usage_lib.usage_stats_enabled()
+    assert not calls
+    assert dict(os.environ) == before
+    usage_lib.get_cluster_config_to_report(str(tmp_path / "absent.yaml"))
+    assert calls == ["metadata"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "jobs", "gpu", "threads", "expected"),
+    [
+        ([{"CPU": 8}], 3, True, 1, (3, 1, 0)),
+        ([{"CPU": 8}, {"CPU": 5}], 9, True, 4, (3, 4, 0)),
+        ([{"CPU": 8, "GPU": 1}], 3, True, 4, (3, 1, 0.3333)),
+        ([{"CPU": 8, "GPU": 1}], 3, False, 1, (3, 1, 0)),
+        ([{"CPU": 8, "GPU": 2}, {"CPU": 64}], 100, True, 1, (8, 1, 0.25)),
+        ([{"CPU": 1, "GPU": 1}, {"CPU": 7, "GPU": 1}], 8, True, 1, (5, 1, 0.25)),
+    ],
+)
+def test_every_worker_fits_and_the_gpus_are_shared(nodes, jobs, gpu, threads, expected):
+    count, each = divide(nodes, jobs, gpu, threads)
+    assert (count, each["num_cpus"], each["num_gpus"]) == expected
+
+
+def test_an_unknown_engine_is_refused_before_a_folder_is_made(tmp_path):
+    with pytest.raises(UserError, match="Did you mean 'ray'"):
+        fedquilt.simulate(write_study(tmp_path / "data"), tmp_path / "run", engine="rey")
+    assert not (tmp_path / "run").exists()
