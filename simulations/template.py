@@ -11,6 +11,7 @@ from fedquilt.client.data.numerals import parse_number
 from fedquilt.client.data.sources import SUBJECTS, check_source
 from fedquilt.client.data.writing import write_table
 from fedquilt.client.extras import require_extra
+from fedquilt.client.images.extra import require_imaging
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.storage import write_whole
 from fedquilt.shared_models.study import Column, Modality, Study, dump_study, parse_study, resolved
@@ -93,7 +94,7 @@ def _size(study: Study, sites: int, subjects: int | None) -> int:
     if not least <= subjects <= most:
         raise UserError(f"--subjects: give a number from {least:,} to {most:,} for this study.")
     if images:
-        require_extra("imaging")
+        require_imaging()
     if any(modality.kind == "genotypes" for modality in study.modalities.values()):
         require_extra("genetics")
     return subjects

@@ -46,8 +46,7 @@ class Plink:
             if not part.is_file():
                 raise UserError(f"{part} is missing. Put a PLINK set's .bed, .bim and .fam side by side.")
             require_size(part, size=part.stat().st_size)
-        unused = dict.fromkeys(("fid", "father", "mother", "sex", "pheno", "cm_position"))
-        self._bed = open_bed(path, properties=unused, num_threads=1)
+        self._bed = open_bed(path, num_threads=1)
         _require_counts(path, self._bed.iid_count, self._bed.sid_count)
         if path.stat().st_size != 3 + (self._bed.iid_count + 3) // 4 * self._bed.sid_count:
             raise UserError(f"{path} does not fit its .bim and .fam in size. Copy all three again.")
