@@ -1,9 +1,9 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
-PACKAGES := client reports server shared_models simulations
+PACKAGES := client deployment reports server shared_models simulations
 
-.PHONY: setup demo test lint view
+.PHONY: setup demo deploy-demo lock test lint view
 
 setup: .venv/installed
 
@@ -16,8 +16,17 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/fedquilt simulate
 
+deploy-demo: setup
+	$(BIN)/python examples/deployment/demo.py
+
+# For offline installation on Linux x86-64. uv comes with Flower.
+lock: setup
+	echo "$(TORCH)" | $(BIN)/uv pip compile pyproject.toml --constraints - --extra imaging --quiet \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_28 \
+		--generate-hashes --no-header --no-annotate --output-file requirements.lock
+
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --quiet
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --quiet
 
 lint: setup view
 	$(BIN)/ruff check .

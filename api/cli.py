@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from fedquilt import commands
+from fedquilt import commands, server_cli, site_cli
+from fedquilt.options import Sets, StudyFile, parse_sets
 from fedquilt.shared_models.errors import UserError
 
 app = typer.Typer(
@@ -16,11 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(server_cli.app, name="server")
+app.add_typer(site_cli.app, name="site")
 
-StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file.")]
-Sets = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a study key. Repeatable.")
-]
 MappingFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="How the folder's files map to the study: docs/formats.md."),
@@ -38,12 +37,6 @@ Engine = Annotated[str, typer.Option(metavar="local|ray", help="Where to run. Se
 Extend = Annotated[
     bool, typer.Option("--resume", help="Reuse the folder's runs although the options changed.")
 ]
-
-
-def _settings(sets: list[str] | None) -> dict[str, Any]:
-    from fedquilt.shared_models.study import parse_setting
-
-    return dict(map(parse_setting, sets or ()))
 
 
 def _choices(varies: list[str] | None) -> dict[str, list[Any]]:
@@ -77,7 +70,7 @@ def synth(
     sets: Sets = None,
 ) -> None:
     """Write a synthetic data folder of a study's shape, for rehearsal and as the sites' template."""
-    written = commands.synth(study, out, subjects=subjects, seed=seed, settings=_settings(sets))
+    written = commands.synth(study, out, subjects=subjects, seed=seed, settings=parse_sets(sets))
     print(f"Wrote synthetic data to {out}. Next: fedquilt simulate {written}")
 
 
@@ -86,7 +79,7 @@ def check(study: StudyFile, sets: Sets = None) -> None:
     """Read a study's data, train nothing, and show what each site holds."""
     from fedquilt.reports.terminal import print_table
 
-    found = commands.check(study, settings=_settings(sets))
+    found = commands.check(study, settings=parse_sets(sets))
     tables = {
         "Subjects with each modality": found.coverage,
         "Subjects whose modality is withheld": found.withheld,
@@ -114,18 +107,12 @@ def simulate(
     engine: Engine = "local",
 ) -> None:
     """Train a study across simulated sites on this machine."""
-    from fedquilt.reports.terminal import print_table, run_notes, site_summary
+    from fedquilt.reports.terminal import print_run
 
     run = commands.simulate(
-        study, out, seed=seed, settings=_settings(sets), resume=resume, engine=engine, progress=True
+        study, out, seed=seed, settings=parse_sets(sets), resume=resume, engine=engine, progress=True
     )
-    print_table(
-        f"{run.model.study.name}: test subjects, after {run.metrics['rounds']} rounds",
-        site_summary(run.metrics),
-    )
-    for note in run_notes(run.metrics):
-        print(f"Note: {note}")
-    print(f"The model is in {run.folder / 'model'}")
+    print_run(run.model.study.name, run.metrics, run.folder)
 
 
 @app.command()
@@ -167,7 +154,7 @@ def compare(
         methods=methods,
         folds=folds,
         seeds=seeds,
-        settings=_settings(sets),
+        settings=parse_sets(sets),
         vary=_choices(vary),
         resume=resume,
         engine=engine,
@@ -206,7 +193,7 @@ def sweep(
         methods=methods,
         folds=folds,
         seeds=seeds,
-        settings=_settings(sets),
+        settings=parse_sets(sets),
         vary=_choices(vary),
         resume=resume,
         engine=engine,
@@ -225,7 +212,7 @@ def audit(
     """Test a private study's simulated run with canaries, and bound its epsilon from below."""
     from fedquilt.reports.terminal import print_table
 
-    table = commands.audit(study, out, settings=_settings(sets), progress=True)
+    table = commands.audit(study, out, settings=parse_sets(sets), progress=True)
     print_table("Epsilon: claimed, and bounded from below with 95% confidence", table.drop(columns="holds"))
     if not table["holds"].all():
         print("FAILED: the canaries were found more often than the claim allows. Do not rely on it.")

@@ -1,17 +1,25 @@
 """A site as a Flower `ClientApp`."""
 
 import logging
+from typing import Protocol
 
-from fedquilt.client.site import Site
 from fedquilt.shared_models.errors import Refusal, UserError
 from fedquilt.shared_models.flower import ClientApp, Context, Error, Message
-from fedquilt.shared_models.records import arrays_to_record, request_from_record
+from fedquilt.shared_models.packing import Arrays
+from fedquilt.shared_models.payloads import Request
+from fedquilt.shared_models.records import FAILED, REFUSED, arrays_to_record, request_from_record
 
-REFUSED, FAILED = 100, 101
 _log = logging.getLogger(__name__)
 
 
-def client_app(site: Site) -> ClientApp:
+class Answering(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def release(self, request: Request) -> Arrays: ...
+
+
+def client_app(site: Answering) -> ClientApp:
     app = ClientApp()
 
     @app.train()
@@ -22,7 +30,7 @@ def client_app(site: Site) -> ClientApp:
             return Message(Error(REFUSED, str(refusal)), reply_to=message)
         except Exception as error:
             # An exception's text can hold a patient's data, so it stays in the site's own log.
-            _log.error("%s: %s", site.policy.site, error, exc_info=not isinstance(error, UserError))
+            _log.error("%s: %s", site.name, error, exc_info=not isinstance(error, UserError))
             return Message(Error(FAILED, "it failed, and its own log says why"), reply_to=message)
         return Message(arrays_to_record(arrays), reply_to=message)
 

@@ -46,8 +46,17 @@ def network_builder() -> Builder:
     return build
 
 
+def run_key(request: payloads.Request) -> str:
+    return hashlib.sha256(f"{request.run}\0{request.protocol}".encode()).hexdigest()
+
+
+def account_for(request: payloads.Request, protocol: Protocol, site: str) -> Account:
+    return Account(run_key(request), protocol.name, plan_for(protocol, site) if protocol.privacy else None)
+
+
 class Site:
     def __init__(self, policy: Policy, cohort: Cohort, builder: Builder, door: Door) -> None:
+        self.name = policy.site
         self.policy = policy
         self._cohort = cohort
         self._build = builder
@@ -61,15 +70,12 @@ class Site:
         The ledger hears of it before anything of a patient leaves.
         """
         protocol, network = self._build(request.protocol)
-        key = hashlib.sha256(f"{request.run}\0{request.protocol}".encode()).hexdigest()
-        account = Account(
-            key, protocol.name, plan_for(protocol, self.policy.site) if protocol.privacy else None
-        )
+        account = account_for(request, protocol, self.policy.site)
         if isinstance(request.question, payloads.AskTerms):
             return pack(self._terms(protocol, account))
-        if key != self._reserved:
+        if account.key != self._reserved:
             self._door.ledger.reserve(account, self.policy)
-            self._reserved = key
+            self._reserved = account.key
         if self._workspace is None or self._workspace.network is not network:
             self._workspace = Workspace(protocol, self.policy, self._cohort, network)
         with threads_for(network):

@@ -1,6 +1,7 @@
 """Tables for the terminal. Users' names are never read as markup."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -35,6 +36,13 @@ def print_table(title: str, frame: pd.DataFrame) -> None:
     console.print(title, style="bold")
     console.print(table)
     console.print()
+
+
+def print_run(study: str, metrics: Mapping[str, Any], folder: Path) -> None:
+    print_table(f"{study}: test subjects, after {metrics['rounds']} rounds", site_summary(metrics))
+    for note in run_notes(metrics):
+        print(f"Note: {note}")
+    print(f"The model is in {folder / 'model'}")
 
 
 def site_summary(metrics: Mapping[str, Any]) -> pd.DataFrame:

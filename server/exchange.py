@@ -12,13 +12,6 @@ UNREADABLE = "its reply could not be fetched"
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.1
 SECONDS_BETWEEN_ROLL_CALLS = 1.0
 GRACE_SECONDS = 300.0  # how long a message outlives the deadline, which allows for a site's clock
-LONGEST_REASON = 300
-
-
-def plain(text: object) -> str:
-    """A site's text as one short line, with nothing in it that a terminal would obey."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in str(text)[: 4 * LONGEST_REASON]).split())
-    return line[: LONGEST_REASON - 3] + "..." if len(line) > LONGEST_REASON else line or "it gave no reason"
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from fedquilt.server.exchange import Exchange, Post, plain
+from fedquilt.server.exchange import Exchange, Post
 from fedquilt.server.forms import NOT_FINITE, Form, Malformed, read
-from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.errors import UserError, listing, plain
 from fedquilt.shared_models.flower import Grid
 from fedquilt.shared_models.packing import Arrays, unpack
 from fedquilt.shared_models.payloads import Request

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 MOST_NAMES = 12
+LONGEST_REASON = 300
 
 
 class UserError(Exception):
@@ -15,6 +16,12 @@ def listing(names: Iterable[object]) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - MOST_NAMES} more" if len(shown) > MOST_NAMES else ""
     return ", ".join(shown[:MOST_NAMES]) + rest
+
+
+def plain(text: object) -> str:
+    """Another party's text as one short line, with nothing in it that a terminal would obey."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in str(text)[: 4 * LONGEST_REASON]).split())
+    return line[: LONGEST_REASON - 3] + "..." if len(line) > LONGEST_REASON else line or "it gave no reason"
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -189,4 +189,29 @@ class Gradient:
     sums: Arrays  # by component, of each sampled patient's clipped gradient
 
 
+# A deployment asks these before and after a run. Their answers hold no figure about patients.
+
+
+@dataclass(frozen=True)
+class AskReadiness(Question):
+    pass
+
+
+@dataclass(frozen=True)
+class Readiness:
+    modalities: np.ndarray  # bool [modalities]: those that the site declares
+    runs_left: int
+    days_left: int
+    epsilon_left: float
+    unbounded: bool  # whether it has joined a study without privacy
+
+
+@dataclass(frozen=True)
+class AskToKeep(Question):
+    """Hands a site the final model, with what it needs to write the privacy statement."""
+
+    fit: Fit
+    terms: dict[str, Terms]  # by site
+
+
 QUESTIONS: dict[str, type[Question]] = {kind.__name__: kind for kind in Question.__subclasses__()}

@@ -6,6 +6,8 @@ from fedquilt.shared_models.flower import Array, ArrayRecord, ConfigRecord, Reco
 from fedquilt.shared_models.packing import Arrays, pack, unpack
 from fedquilt.shared_models.payloads import QUESTIONS, Request
 
+REFUSED, FAILED = 100, 101  # the codes of a site's errors
+
 
 def arrays_to_record(arrays: Arrays) -> RecordDict:
     # Bare bytes, since parsing the header of NumPy's own format costs more than a small array does.

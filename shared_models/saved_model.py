@@ -1,5 +1,6 @@
 """A trained model on disk: JSON and safetensors, and never a pickle."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -10,11 +11,11 @@ import safetensors.numpy
 
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.fit import Fit
-from fedquilt.shared_models.inputs import Shape
+from fedquilt.shared_models.inputs import Scaling, Shape
 from fedquilt.shared_models.packing import pack, unpack
 from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.storage import read_json, write_json, write_whole
-from fedquilt.shared_models.study import Study, parse_study, resolved
+from fedquilt.shared_models.study import Protocol, Study, parse_study, resolved
 
 FORMAT = 1
 DESCRIPTION = "model.json"
@@ -55,19 +56,24 @@ class Model:
             arrays = {name: np.array(values, dtype=float) for name, values in description["fitted"].items()}
             fit = unpack(Fit, arrays | safetensors.numpy.load_file(folder / WEIGHTS))
             study = parse_study(description["study"], str(folder / DESCRIPTION))
-            _require_shapes(study, fit)
+            require_shapes(study, fit)
             return cls(study, fit, description["privacy"])
         except (KeyError, ValueError, OSError, safetensors.SafetensorError) as error:
             raise UserError(f"The model in {folder} is damaged ({error}). Restore it from a copy.") from error
 
 
-def _require_shapes(study: Study, fit: Fit) -> None:
-    classes, modalities = len(study.classes), len(study.modalities)
+def require_shapes(protocol: Protocol, fit: Fit) -> None:
+    classes, modalities = len(protocol.classes), len(protocol.modalities)
     arrays = [fit.blend, fit.prior, fit.baseline, fit.centres, fit.together]
     shapes = [(2,), (classes,), (classes,), (modalities, classes), (modalities, modalities)]
-    for name, scaling in fit.scalings.items():
-        shape = Shape.of(study.modalities[name])
-        arrays += [scaling.centre, scaling.spread, scaling.mean, scaling.gain]
-        shapes += [(shape.numbers,), (shape.numbers,), (shape.inputs,), (shape.inputs,)]
     if [array.shape for array in arrays] != shapes:
         raise ValueError("its arrays do not fit its study")
+    require_scalings(protocol, fit.scalings)
+
+
+def require_scalings(protocol: Protocol, scalings: Mapping[str, Scaling]) -> None:
+    for name, scaling in scalings.items():
+        shape = Shape.of(protocol.modalities[name])
+        arrays = [scaling.centre, scaling.spread, scaling.mean, scaling.gain]
+        if [array.shape for array in arrays] != [(shape.numbers,)] * 2 + [(shape.inputs,)] * 2:
+            raise ValueError("its arrays do not fit its study")

@@ -9,20 +9,24 @@ from typing import Any
 
 from fedquilt.shared_models.errors import UserError
 
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
-def write_whole(path: Path, content: str | bytes) -> None:
+
+def write_whole(path: Path, content: str | bytes, private: bool = False) -> None:
     """Write a file so that a process killed at any moment leaves the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     with partial.open("wb") as file:
+        if private:
+            partial.chmod(PRIVATE_FILE)
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_whole(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+def write_json(path: Path, content: dict[str, Any], private: bool = False) -> None:
+    write_whole(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n", private)
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from fedquilt.client.privacy.ledger import Ledger
 from fedquilt.client.site import network_builder
 from fedquilt.server.app import server_app
 from fedquilt.server.coordinator import Coordinator
+from fedquilt.server.grid import FIRST_SITE_NODE
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.storage import safe_name
 from fedquilt.simulations.budgets import capped
-from fedquilt.simulations.grid import FIRST_SITE_NODE, LocalGrid, Recipe
+from fedquilt.simulations.grid import LocalGrid, Recipe
 from fedquilt.simulations.partition import Consortium
 
 

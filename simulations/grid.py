@@ -10,25 +10,12 @@ from fedquilt.client.data.cohort import Cohort
 from fedquilt.client.policy import Policy
 from fedquilt.client.privacy.door import Door
 from fedquilt.client.site import Builder, Site
+from fedquilt.server.grid import BaseGrid, node_context
 from fedquilt.shared_models.flower import (
     ClientApp,
-    Context,
-    Grid,
     Message,
-    RecordDict,
-    Run,
-    ServerApp,
-    adopt_run,
     set_message_id,
 )
-
-RUN_ID = 1
-COORDINATOR_NODE = 1
-FIRST_SITE_NODE = 2
-
-
-def node_context(node: int) -> Context:
-    return Context(run_id=RUN_ID, node_id=node, node_config={}, state=RecordDict(), run_config={})
 
 
 @dataclass(frozen=True)
@@ -43,34 +30,13 @@ class Recipe:
         return client_app(Site(self.policy, self.cohort, builder, self.door))
 
 
-class SimulatedGrid(Grid):
+class SimulatedGrid(BaseGrid):
     """Its nodes are always connected."""
 
     def __init__(self, nodes: Iterable[int]) -> None:
+        super().__init__()
         self._nodes = list(nodes)
-        self._run = Run.create_empty(RUN_ID)
         self._ids = map(str, itertools.count())
-
-    def serve(self, app: ServerApp) -> None:
-        adopt_run(RUN_ID, COORDINATOR_NODE)
-        app(self, node_context(COORDINATOR_NODE))
-
-    def set_run(self, run: Run) -> None:
-        self._run = run
-
-    @property
-    def run(self) -> Run:
-        return self._run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> list[int]:
         return list(self._nodes)
@@ -84,11 +50,6 @@ class SimulatedGrid(Grid):
 
     @abstractmethod
     def deliver(self, message_id: str, message: Message) -> None: ...
-
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> Iterable[Message]:
-        return self.pull_messages(self.push_messages(messages))
 
 
 class LocalGrid(SimulatedGrid):

@@ -17,10 +17,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fedquilt.client.compute import THREADS_FROM
 from fedquilt.client.privacy.ledger import Ledger
 from fedquilt.client.site import network_builder
+from fedquilt.server.grid import RUN_ID, node_context
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.flower import NO_OUTBOUND_CALLS, ClientApp, Message, adopt_run, client_app_actor
 from fedquilt.simulations.cluster import ray_running, shares
-from fedquilt.simulations.grid import RUN_ID, Recipe, SimulatedGrid, node_context
+from fedquilt.simulations.grid import Recipe, SimulatedGrid
 
 Result = TypeVar("Result")
 WORKER_LOST = (

@@ -1,6 +1,5 @@
 """One cohort as the sites of a simulation, each holding only what it may use."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import pandas as pd
 
 from fedquilt.client.data.cohort import TEST, TRAIN, UNLABELLED, Cohort, Roster
 from fedquilt.client.data.faults import Faults
+from fedquilt.client.data.held import fingerprint, held
 from fedquilt.client.data.reader import read_cohort, read_roster
 from fedquilt.client.data.sources import SUBJECTS, exports_of
 from fedquilt.client.data.splits import hashed, with_splits
@@ -62,11 +62,11 @@ def _shared_out(data: Path, study: Study, roster: Roster, encode: bool, faults: 
     roster = replace(roster, splits=splits, withheld=withheld)
     encode = encode and not faults.found
     cohort = read_cohort(data, study, roster, allowed, noise=_noise(roster, study), encode=encode)
-    cohorts = {site: _held(cohort.take(rows), study) for site, rows in members.items()}
+    cohorts = {site: held(cohort.take(rows), study) for site, rows in members.items()}
     if not faults.found:
         _require_training(cohorts, study)
     notes += _shared_patients(cohorts)
-    return Consortium(cohorts, policies, own_split, (*cohort.notes, *notes), _fingerprint(cohorts))
+    return Consortium(cohorts, policies, own_split, (*cohort.notes, *notes), fingerprint(cohorts))
 
 
 def _with_sites(roster: Roster, study: Study) -> tuple[Roster, dict[str, np.ndarray]]:
@@ -149,13 +149,6 @@ def _noise(roster: Roster, study: Study) -> dict[str, np.ndarray]:
     }
 
 
-def _held(cohort: Cohort, study: Study) -> Cohort:
-    """The cohort without the modalities that none of its subjects has."""
-    held = [name for index, name in enumerate(study.modalities) if cohort.present[:, index].any()]
-    noised = {name: table for name, table in cohort.noised.items() if name in held}
-    return replace(cohort, values={name: cohort.values[name] for name in held}, noised=noised)
-
-
 def _require_training(cohorts: dict[str, Cohort], study: Study) -> None:
     if all(study.terms(site).role == "test" for site in cohorts):
         raise UserError("sites: every site has 'role: test', so none trains. Remove it from at least one.")
@@ -188,15 +181,3 @@ def _shared_patients(cohorts: dict[str, Cohort]) -> list[str]:
     shared = patients[patients.duplicated()].unique()
     note = f"Patients with subjects at more than one site: {listing(shared)}. If those are different people, "
     return [note + "give them different patient ids."] if len(shared) else []
-
-
-def _fingerprint(cohorts: dict[str, Cohort]) -> str:
-    digest = hashlib.sha256()
-    for site, cohort in cohorts.items():
-        roster = cohort.roster
-        digest.update(
-            repr((site, roster.ids.tolist(), roster.patients.tolist(), list(cohort.values))).encode()
-        )
-        for array in roster.labels, roster.splits, roster.withheld, *cohort.values.values():
-            digest.update(np.ascontiguousarray(array, "<f8").data)
-    return digest.hexdigest()

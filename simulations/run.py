@@ -1,7 +1,6 @@
 """One simulated study, from its sites to its run folder."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,25 +10,19 @@ from fedquilt.client.data.cohort import SPLITS, TEST, TRAIN
 from fedquilt.client.data.writing import write_table
 from fedquilt.client.prediction import Predictor
 from fedquilt.reports.progress import Progress
+from fedquilt.server.conduct import Result, keeper, result_of
 from fedquilt.server.coordinator import Coordinator
-from fedquilt.server.results import history_table, scored, summarise
+from fedquilt.server.results import scored
 from fedquilt.server.run_folder import RunFolder
-from fedquilt.server.state import ServerState
 from fedquilt.shared_models.metrics import softmax, tally
-from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.saved_model import Model
-from fedquilt.shared_models.storage import write_json, write_whole
 from fedquilt.shared_models.study import Study
 from fedquilt.simulations.engine import federate, open_doors
 from fedquilt.simulations.partition import Consortium
 
 
 @dataclass(frozen=True)
-class Run:
-    folder: Path
-    model: Model
-    metrics: dict[str, Any]
-    history: pd.DataFrame
+class Run(Result):
     subjects: pd.DataFrame  # each subject's site, split and label, and each test subject's probabilities
 
 
@@ -38,35 +31,15 @@ def run_simulation(
 ) -> Run:
     coordinator = Coordinator(study, folder.seed or 0, folder.name)
 
-    def on_round(state: ServerState) -> None:
-        folder.checkpoint(state, always=study.privacy is not None)
-        record = state.history[-1]
-        for site, reason in record.left_out.items():
-            progress.note(f"Round {record.round}: {site} is left out, since {reason}.")
-        stage = coordinator.stages[state.stage - (state.work is None)]
-        done = sum(earlier.stage == stage.name for earlier in state.history)
-        loss = "" if record.validation_loss is None else f"validation loss {record.validation_loss:.4f}"
-        if stage.most_rounds > 1:
-            progress.update(stage.name, done, done if state.work is None else stage.most_rounds, loss)
-
     start = folder.start(coordinator)
     doors = open_doors(consortium, folder.path / "ledgers", bool(start.history), folder.seed)
-    state = federate(coordinator, consortium, start, on_round, doors, engine)
-    privacy = statement.make_statement(study, state.findings.terms, seeded=folder.seed is not None)
-    model = Model(study, state.findings.fit, privacy)
-    metrics, subjects = summarise(study, state, privacy), subject_table(model, consortium)
-    run = Run(
-        folder.path,
-        model,
-        _with_exact(metrics, subjects, study) if privacy else metrics,
-        history_table(state),
-        subjects,
-    )
-    model.save(folder.path / "model")
-    write_whole(folder.path / statement.FILE, statement.in_words(study.name, privacy))
-    write_table(run.history, folder.path / "history.csv")
-    write_table(run.subjects, folder.path / "subjects.csv")
-    write_json(folder.path / "metrics.json", run.metrics)
+    state = federate(coordinator, consortium, start, keeper(coordinator, folder, progress), doors, engine)
+    result = result_of(study, state, folder.path, seeded=folder.seed is not None)
+    subjects = subject_table(result.model, consortium)
+    metrics = _with_exact(result.metrics, subjects, study) if result.model.privacy else result.metrics
+    run = Run(folder.path, result.model, metrics, result.history, subjects)
+    write_table(subjects, folder.path / "subjects.csv")
+    run.save(write_table)
     return run
 
 

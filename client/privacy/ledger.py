@@ -1,24 +1,18 @@
 """A site's durable account of the privacy that it has spent, over all runs and studies."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
 
+from fedquilt.client.database import Database
 from fedquilt.client.policy import Policy
-from fedquilt.shared_models.errors import Refusal, UserError
+from fedquilt.shared_models.errors import Refusal
 from fedquilt.shared_models.privacy.plan import Plan, Release
-from fedquilt.shared_models.storage import check_format
 
-FORMAT = 1
-LOCK_SECONDS = 60
 # Beyond its newest, a run keeps this many bytes of replies to send again. An older request is refused.
 KEPT_REPLY_BYTES = 32 * 2**20
 ROUNDING = 1 + 1e-9
 
-_SCHEMA = f"""
+_SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 CREATE TABLE runs (  -- epsilon and delta are NULL for a run without privacy
     run TEXT PRIMARY KEY, study TEXT NOT NULL, epsilon REAL, delta REAL,
@@ -30,7 +24,6 @@ CREATE TABLE charges (
     at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, UNIQUE (run, request)
 );
 CREATE TABLE replies (charge INTEGER PRIMARY KEY REFERENCES charges, reply BLOB NOT NULL);
-PRAGMA user_version = {FORMAT};
 """
 
 
@@ -50,32 +43,30 @@ class Spent:
     unbounded: bool
 
 
-class Ledger:
-    """A run reserves its whole budget with its first release. Each release is then charged against its plan.
+@dataclass(frozen=True)
+class Reservation:
+    run: str
+    at: str
+    study: str
+    epsilon: float | None  # None without privacy
+    delta: float | None
+    charges: int
 
-    Every operation opens the file anew, so a ledger that goes missing stops the site at once.
-    """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+class Ledger(Database):
+    """A run reserves its whole budget with its first release. Each release is then charged to its plan."""
+
+    kind = "ledger"
+    format = 1
+    schema = _SCHEMA
+
+    def runs(self) -> list[Reservation]:
+        query = (
+            "SELECT run, runs.at, study, epsilon, delta, COUNT(id) FROM runs LEFT JOIN charges USING (run) "
+            "GROUP BY run ORDER BY runs.rowid"
+        )
         with self._transaction() as database:
-            found = database.execute("PRAGMA user_version").fetchone()[0]
-            if not found or database.execute("PRAGMA quick_check").fetchone()[0] != "ok":
-                raise sqlite3.DatabaseError("it fails its check")
-        check_format(path, found, FORMAT)
-
-    @classmethod
-    def create(cls, path: Path) -> Self:
-        """An empty ledger. It appears whole or not at all, and never replaces another."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        partial.unlink(missing_ok=True)
-        with closing(sqlite3.connect(partial)) as database:
-            database.executescript(_SCHEMA)
-        if path.exists():
-            raise UserError(f"{path} exists already, and a ledger is never replaced.")
-        partial.rename(path)
-        return cls(path)
+            return [Reservation(*row) for row in database.execute(query)]
 
     def spent(self, besides: Account | None = None) -> Spent:
         with self._transaction() as database:
@@ -123,22 +114,6 @@ class Ledger:
             )
             database.execute("INSERT INTO replies VALUES (?, ?)", (charge, reply))
         return reply
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        address = f"{self.path.resolve().as_uri()}?mode=rw"
-        try:
-            with closing(sqlite3.connect(address, LOCK_SECONDS, uri=True, isolation_level=None)) as database:
-                database.execute("PRAGMA synchronous = EXTRA")
-                database.execute("PRAGMA foreign_keys = ON")
-                database.execute("BEGIN IMMEDIATE")
-                yield database
-                database.execute("COMMIT")
-        except sqlite3.Error as error:
-            raise UserError(
-                f"The ledger {self.path} is missing or damaged ({error}). The site releases nothing "
-                "until it is restored, since starting from zero would undercount."
-            ) from error
 
 
 def _spent(database: sqlite3.Connection, besides: str) -> Spent:

@@ -2,8 +2,9 @@
 
 import os
 
+from fedquilt.server.grid import RUN_ID
 from fedquilt.shared_models import flower
-from fedquilt.simulations.grid import RUN_ID, LocalGrid
+from fedquilt.simulations.grid import LocalGrid
 
 
 def test_outbound_calls_are_off_before_flower_reads_the_switch():

@@ -10,12 +10,13 @@ from fedquilt.client.app import FAILED, client_app
 from fedquilt.client.privacy import bounded
 from fedquilt.client.privacy.randomness import BLOCK, Secure
 from fedquilt.client.privacy.shapes import MALFORMED
+from fedquilt.server.grid import COORDINATOR_NODE, FIRST_SITE_NODE, RUN_ID
 from fedquilt.shared_models import payloads
 from fedquilt.shared_models.errors import Refusal
 from fedquilt.shared_models.flower import Message, MessageType, adopt_run
 from fedquilt.shared_models.privacy.plan import clip_norm, plan_for
 from fedquilt.shared_models.records import request_to_record
-from fedquilt.simulations.grid import COORDINATOR_NODE, FIRST_SITE_NODE, RUN_ID, LocalGrid
+from fedquilt.simulations.grid import LocalGrid
 from private_support import (
     LINEAR,
     PRIVATE_NETWORKS,

@@ -1,0 +1,58 @@
+"""A site's records in SQLite, which must never silently start again from nothing."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import ClassVar, Self
+
+from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.storage import PRIVATE_FILE, check_format
+
+LOCK_SECONDS = 60
+
+
+class Database:
+    """Every operation opens the file anew, so one that goes missing stops the site at once."""
+
+    kind: ClassVar[str]
+    format: ClassVar[int]
+    schema: ClassVar[str]
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._transaction() as database:
+            found = database.execute("PRAGMA user_version").fetchone()[0]
+            if not found or database.execute("PRAGMA quick_check").fetchone()[0] != "ok":
+                raise sqlite3.DatabaseError("it fails its check")
+        check_format(path, found, self.format)
+
+    @classmethod
+    def create(cls, path: Path) -> Self:
+        """An empty one. It appears whole or not at all, and never replaces another."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        partial.unlink(missing_ok=True)
+        partial.touch(PRIVATE_FILE)
+        with closing(sqlite3.connect(partial)) as database:
+            database.executescript(f"{cls.schema} PRAGMA user_version = {cls.format};")
+        if path.exists():
+            raise UserError(f"{path} exists already, and a {cls.kind} is never replaced.")
+        partial.rename(path)
+        return cls(path)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        address = f"{self.path.resolve().as_uri()}?mode=rw"
+        try:
+            with closing(sqlite3.connect(address, LOCK_SECONDS, uri=True, isolation_level=None)) as database:
+                database.execute("PRAGMA synchronous = EXTRA")
+                database.execute("PRAGMA foreign_keys = ON")
+                database.execute("BEGIN IMMEDIATE")
+                yield database
+                database.execute("COMMIT")
+        except sqlite3.Error as error:
+            raise UserError(
+                f"The {self.kind} {self.path} is missing or damaged ({error}). The site releases nothing "
+                "until it is restored, since starting from zero would undercount."
+            ) from error

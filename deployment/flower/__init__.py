@@ -1,0 +1,7 @@
+"""Every use of Flower's internals that a deployment makes: one module for each side, and their envelope."""
+
+import logging
+
+import fedquilt.shared_models.flower  # noqa: F401  (turns Flower's outbound calls off)
+
+logging.getLogger("flwr").setLevel(logging.ERROR)

@@ -1,0 +1,127 @@
+"""`server check` and `server run`: the coordinator's side of a study, over the link."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedquilt.client.data.writing import write_table
+from fedquilt.deployment.control import Control
+from fedquilt.deployment.folders import alone
+from fedquilt.deployment.grid import LinkGrid
+from fedquilt.deployment.presence import mismatch
+from fedquilt.deployment.server_home import ServerHome
+from fedquilt.deployment.survey import members, settled_status
+from fedquilt.server.app import server_app
+from fedquilt.server.conduct import Reporter, Result, keeper, result_of
+from fedquilt.server.coordinator import Coordinator
+from fedquilt.server.fleet import Call, Fleet, reasons
+from fedquilt.server.forms import Slot
+from fedquilt.server.run_folder import earlier_study, open_run
+from fedquilt.server.state import ServerState
+from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.payloads import AskReadiness, AskToKeep, Readiness, Request
+from fedquilt.shared_models.study import Study
+
+NO_DATA = "held by the sites"  # in place of a simulation's hash of its data
+
+
+@dataclass(frozen=True)
+class _Kept:
+    pass
+
+
+def check_sites(
+    home: ServerHome, study: Study, chosen: Sequence[str] | None, progress: Reporter
+) -> pd.DataFrame:
+    """Each site's answer on whether it would take part. It spends none of its runs or its budget."""
+    sites, names = members(home, study, chosen), np.array(list(study.modalities), dtype=object)
+    form = {
+        "modalities": Slot((len(names),), "|b1"),
+        "unbounded": Slot((), "|b1"),
+        "epsilon_left": Slot((), "<f8"),
+        **dict.fromkeys(["runs_left", "days_left"], Slot((), "<i8")),
+    }
+    request = Request(AskReadiness(), study.protocol_json(), 0, 0, uuid.uuid4().hex)
+    with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
+        status = settled_status(home, control, sites())
+        call = Call(request, Readiness, lambda site: form, sites(), study.federation.deadline, by_site=True)
+        found = Fleet(grid, grid.names).gather(call, lambda heard: True)
+    rows = []
+    for site in call.sites:
+        row: dict[str, object] = {
+            "site": site,
+            "version": site in status.sites and status.sites[site].version,
+        }
+        if ready := found.by_site.get(site):
+            row |= {
+                "ready": "yes",
+                "runs left": ready.runs_left,
+                "days left": ready.days_left,
+                "epsilon left": f"{ready.epsilon_left:g}{' (has run without privacy)' * ready.unbounded}",
+                "modalities": ", ".join(names[ready.modalities]),
+            }
+        rows.append({"ready": f"no: {found.left_out.get(site)}"} | row)
+    columns = ["site", "version", "ready", "runs left", "days left", "epsilon left", "modalities"]
+    return pd.DataFrame(rows, columns=columns, dtype=object)
+
+
+def run_study(
+    home: ServerHome,
+    study: Study,
+    out: Path,
+    progress: Reporter,
+    *,
+    chosen: Sequence[str] | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+) -> Result:
+    """`seed` draws the first weights and the batches. It has no part in any site's noise."""
+    if resume and not earlier_study(out):
+        raise UserError(f"{out} holds no run to resume. Check --out, or leave out --resume to start one.")
+    if study.simulation != type(study.simulation)():
+        progress.note("'simulation' has no effect between machines, where each site has its own policy.")
+    sites = members(home, study, chosen)
+    with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
+        status = settled_status(home, control, sites())
+        differing = {
+            name: reason
+            for name, each in status.sites.items()
+            if name in sites() and (reason := mismatch(each.version, status.version))
+        }
+        if differing:
+            raise UserError(
+                f"The run has not begun ({reasons(differing)}). "
+                "Install one release everywhere, or name the other sites with --sites."
+            )
+        folder = open_run(out, study, seed, NO_DATA, resume)
+        with alone(out, f"Another `server run` is using {out}. Wait for it, or stop it."):
+            coordinator = Coordinator(study, folder.seed or 0, folder.name)
+            state, keep = folder.start(coordinator), keeper(coordinator, folder, progress)
+            online = [grid.names[node] for node in grid.get_node_ids()]
+            if absent := [site for site in sites() if site not in online]:
+                progress.note(f"Not connected yet: {', '.join(absent)}. A site joins when it dials in.")
+
+            def on_round(latest: ServerState) -> None:
+                nonlocal state
+                state = latest
+                keep(latest)
+
+            grid.serve(server_app(coordinator, state, grid.names, on_round))
+            result = result_of(study, state, out, seeded=False)
+            result.save(write_table)
+            _hand_out(Fleet(grid, grid.names), coordinator, state, progress)
+    return result
+
+
+def _hand_out(fleet: Fleet, coordinator: Coordinator, state: ServerState, progress: Reporter) -> None:
+    study, findings = coordinator.study, state.findings
+    question = AskToKeep(findings.fit, findings.terms)
+    request = Request(question, study.protocol_json(), len(state.history), coordinator.seed, coordinator.run)
+    sites = [site for site in fleet.sites() if site in findings.terms]
+    call = Call(request, _Kept, lambda site: {}, sites, study.federation.deadline)
+    if missed := fleet.gather(call, lambda heard: True).left_out:
+        progress.note(f"Not every site has the model ({reasons(missed)}). --resume hands it out again.")
