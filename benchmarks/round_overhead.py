@@ -111,7 +111,8 @@ def stock(folder, rounds):
     (app / "pyproject.toml").write_text(STOCK_MANIFEST)
     (app / "stock.py").write_text(STOCK_APP.format(weights=WEIGHTS, rounds=rounds, result=str(result)))
     (folder / "config.toml").write_text(
-        f'[superlink]\ndefault = "here"\n[superlink.here]\naddress = "{address}"\nroot-certificates = "{authority}"\n'
+        f'[superlink]\ndefault = "here"\n'
+        f'[superlink.here]\naddress = "{address}"\nroot-certificates = "{authority}"\n'
     )
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"FLWR_HOME": str(folder), "PATH": path, "no_proxy": "127.0.0.1"}

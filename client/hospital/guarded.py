@@ -82,10 +82,10 @@ class GuardedSite:
             raise Refusal(f"the runs that it approved ({approval.runs}) are used up")
         if released >= TIMES_ASKED * most_rounds(protocol):
             raise Refusal("the run has asked more questions than its study needs")
+        spent = self._home.ledger.spent()  # which also stops a site whose ledger has gone
         holdings, site = self._site(approval, settings)
         if isinstance(question, payloads.AskReadiness):
             self._home.ledger.check(account_for(request, protocol, settings.name), site.policy)
-            spent = self._home.ledger.spent()
             declared = np.isin(list(protocol.modalities), site.policy.modalities(protocol))
             left = max(settings.epsilon_cap - spent.epsilon, 0.0)
             readiness = payloads.Readiness(declared, runs_left, approval.days_left, left, spent.unbounded)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from fedquilt.client.hospital.settings import MEGABYTE, Bounds
+from fedquilt.client.privacy.shapes import MALFORMED, MOST_EDGES
 from fedquilt.shared_models import payloads
 from fedquilt.shared_models.errors import Refusal, UserError, listing
 from fedquilt.shared_models.inputs import Shape
@@ -12,7 +13,7 @@ from fedquilt.shared_models.packing import pack
 from fedquilt.shared_models.saved_model import require_scalings, require_shapes
 from fedquilt.shared_models.study import Protocol
 
-MOST_EDGES = MOST_SHARES = 256
+MOST_SHARES = 256
 MOST_PENALTIES = 16
 MOST_SITES = 1000
 OTHER_ROUNDS = 100  # more than the stages before and after training need
@@ -39,12 +40,13 @@ def require_approvable(protocol: Protocol, bounds: Bounds) -> int:
 
 
 def require_fitting(request: payloads.Request, protocol: Protocol, network: Network) -> None:
+    """The door checks the questions that only a private study asks."""
     try:
         fits = _fits(request.question, protocol, network)
     except (KeyError, ValueError):
         fits = False
     if not fits:
-        raise Refusal("the request's arrays do not fit the study")
+        raise Refusal(MALFORMED)
     if not 0 <= request.round <= most_rounds(protocol):
         raise Refusal("the run has passed the rounds that its study allows")
 
@@ -60,7 +62,7 @@ def _fits(question: payloads.Question, protocol: Protocol, network: Network) -> 
     if any(isinstance(each, np.ndarray) and each.shape != (network.components.size,) for each in vectors):
         return False
     match question:
-        case payloads.AskHistograms(edges) | payloads.AskColumnCounts(edges):
+        case payloads.AskHistograms(edges):
             return all(
                 cuts.ndim == 2
                 and len(cuts) <= Shape.of(protocol.modalities[name]).numbers
@@ -78,8 +80,6 @@ def _fits(question: payloads.Question, protocol: Protocol, network: Network) -> 
             return 0 <= question.steps <= protocol.training.local_steps
         case payloads.AskBlendLosses(_, shares):
             return shares.ndim == 1 and len(shares) <= MOST_SHARES
-        case payloads.AskGradient():
-            return question.blend.shape == (2,)
         case payloads.AskToKeep(_, terms):
             return 0 < len(terms) <= MOST_SITES and all(np.isfinite(a).all() for a in pack(question).values())
     return True

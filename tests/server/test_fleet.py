@@ -176,8 +176,8 @@ def test_a_malformed_reply_is_named_and_does_not_touch_the_total(study, rounds, 
 
 
 def test_a_sites_text_becomes_one_short_plain_line():
-    assert exchange.plain("a\x1b[2J\nb\u202e") == "a [2J b"
-    assert len(exchange.plain("x" * 10**6)) == exchange.LONGEST_REASON
+    assert plain("a\x1b[2J\nb\u202e") == "a [2J b"
+    assert len(plain("x" * 10**6)) == LONGEST_REASON
 
 
 def test_a_round_without_its_quorum_ends_the_run_and_resumes_to_the_same_bits(study, whole):

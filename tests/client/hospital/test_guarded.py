@@ -140,8 +140,7 @@ def test_a_change_of_policy_applies_at_once(home):
     edit(home, modalities=("Labs",))
     assert (ask(site)["together"].diagonal() > 0).tolist() == [True, False, False]
     edit(home, smallest_group=1000)
-    with pytest.raises(Refusal):
-        ask(site)
+    assert not any(array.any() for array in ask(site).values())
 
 
 @pytest.mark.parametrize("name", ["audit.sqlite", "ledger.sqlite"])
