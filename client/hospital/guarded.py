@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import logging
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +21,7 @@ from fedquilt.shared_models.errors import Refusal, listing
 from fedquilt.shared_models.packing import Arrays, pack
 from fedquilt.shared_models.privacy.statement import make_statement
 from fedquilt.shared_models.saved_model import DESCRIPTION, Model
+from fedquilt.shared_models.storage import safe_name
 from fedquilt.shared_models.study import Protocol
 from fedquilt.shared_models.study.files import MOST_BYTES
 from fedquilt.shared_models.study.mapping import StudyMapping
@@ -118,8 +118,7 @@ class GuardedSite:
         return self._loaded[1:]
 
     def _keep(self, question: payloads.AskToKeep, protocol: Protocol, approval: Approval, run: str) -> str:
-        slug = re.sub(r"[^\w-]+", "-", approval.study.name)[:40]
-        folder = self._home.models / f"{slug}-{run[:8]}"
+        folder = self._home.models / f"{safe_name(approval.study.name)}-{run[:8]}"
         if not (folder / DESCRIPTION).exists():
             varied = {key: getattr(protocol, key) for key in ("training", "federation", "sites")}
             mapping = self._home.settings().mapping(protocol).model_dump(exclude_defaults=True)
