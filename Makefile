@@ -19,9 +19,10 @@ demo: setup
 deploy-demo: setup
 	$(BIN)/python examples/deployment/demo.py
 
-# For offline installation on Linux x86-64. uv comes with Flower.
+# The versions in .venv, for offline installation on Linux x86-64. uv comes with Flower.
 lock: setup
-	echo "$(TORCH)" | $(BIN)/uv pip compile pyproject.toml --constraints - --extra imaging --quiet \
+	{ echo "$(TORCH)"; $(BIN)/pip list --format freeze --exclude torch --exclude fedquilt; } | \
+		$(BIN)/uv pip compile pyproject.toml --constraints - --extra imaging --extra genetics --extra parquet --quiet \
 		--python-version 3.11 --python-platform x86_64-manylinux_2_28 \
 		--generate-hashes --no-header --no-annotate --output-file requirements.lock
 

@@ -16,6 +16,7 @@ from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.fleet import NoQuorum
 from fedquilt.server.results import summarise
 from fedquilt.shared_models import flower
+from fedquilt.shared_models.errors import LONGEST_REASON, plain
 from fedquilt.shared_models.privacy.statement import make_statement
 from fedquilt.shared_models.records import arrays_from_record, arrays_to_record
 from fedquilt.shared_models.study import vary
