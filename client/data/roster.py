@@ -43,10 +43,13 @@ def unlabelled_roster(table: Table, modalities: Sequence[str]) -> Roster:
 def labelled_roster(
     table: Table, classes: Sequence[str], modalities: Sequence[str], faults: Faults
 ) -> Roster:
-    """The subjects with all that the table says of them. A faulty label or split is left empty."""
+    """The subjects with all that the table says of them.
+
+    A faulty label stands as the first class until `faults` is raised, so that its subject is checked too.
+    """
     if not len(table):
         raise UserError(f"{table.origin} lists no subject. Add a row for each.")
-    labels = np.full(len(table), UNLABELLED)
+    labels = np.zeros(len(table), int)
     with faults.gathering():
         labels = _labels(table, classes, faults)
     roster = unlabelled_roster(table, modalities)
@@ -83,7 +86,7 @@ def _labels(table: Table, classes: Sequence[str], faults: Faults) -> np.ndarray:
         problem = f"{quoted(cell)} is not one of the study's classes{nor_others(cells[unknown])}."
         advice = f"{suggest(cell, classes)} Or add it to 'classes', or empty the cell"
         faults.add(table.fault(unknown.argmax(), at, f"{problem} {advice}"))
-    return np.where(codes < 0, UNLABELLED, codes)
+    return np.where(codes == MISSING, UNLABELLED, codes.clip(0))
 
 
 def site_names(table: Table) -> np.ndarray | None:
