@@ -82,7 +82,10 @@ def _find_header(lines: list[str], heading: Heading, path: Path) -> tuple[int, s
     """How many lines lie above the header, or above the first row where there is none, and the delimiter."""
     first = next((line for line in lines if line.strip()), "")
     if heading.names:
-        return 0, min(DELIMITERS, key=lambda each: abs(first.count(each) + 1 - len(heading.names)))
+        gaps = len(heading.names) - 1
+        return 0, max(
+            DELIMITERS, key=lambda each: (sum(line.count(each) == gaps for line in lines), each in first)
+        )
     for skipped, line in enumerate(lines):
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
             if heading.is_in(line.split(delimiter, tables.MOST_COLUMNS)):

@@ -116,6 +116,7 @@ def _reduced(file: GenotypeFile, rows: np.ndarray, modality: Modality) -> tuple[
     turns = np.array([1 if is_canonical(variants.counted[at], variants.other[at]) else -1 for at in used])
     shape = (modality.width, len(variants.ids))
     weights = sparse.csc_array(((signs * turns).astype(np.float32), (columns, used)), shape)
+    counted = np.isin(np.arange(shape[1]), used)[:, None]
     sums, calls = np.zeros((2, modality.width, len(rows)))
     with as_damaged(file.origin, file.reader.form):
         for subjects, start, block in file.reader.blocks(rows):
@@ -132,7 +133,7 @@ def _reduced(file: GenotypeFile, rows: np.ndarray, modality: Modality) -> tuple[
                 )
             sums[:, subjects] += own @ block
             if modality.features:
-                calls[:, subjects] += ~uncalled.all(axis=0)
+                calls[:, subjects] += ~uncalled.all(axis=0, where=counted[start : start + len(block)])
             else:
                 calls[:, subjects] += abs(own) @ (~uncalled).astype(np.float32)
     return sums.T, calls.T

@@ -89,7 +89,7 @@ def no_source(table: Table, name: str, rule: ColumnMapping) -> UserError:
         return table.no_column(name)
     return UserError(
         f"{table.origin} has no column '{source}', which the mapping gives for '{name}'. Mend the name, or "
-        f"set 'absent: true' if it was not measured. {suggest(source, filter(None, table.header))}"
+        f"set 'absent: true' if it was not measured. {suggest(source, table.own_names)}"
     )
 
 
@@ -107,7 +107,8 @@ def _with_columns(
         at: table.title(old) for at, (_, old) in enumerate(made.values(), len(header)) if old is not None
     }
     columns = (*table.columns, *(cells for cells, _ in made.values()))
-    return replace(table, header=(*header, *made), columns=columns, titles={**table.titles, **titles})
+    added, titles = table.added + len(made), {**table.titles, **titles}
+    return replace(table, header=(*header, *made), columns=columns, added=added, titles=titles)
 
 
 def _extracted(cells: np.ndarray, pattern: str) -> np.ndarray:

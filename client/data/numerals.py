@@ -16,6 +16,7 @@ _FORMS = {
     )
     for mark, group in (".,", ",.")
 }
+_FULL_WIDTH = {code + 0xFEE0: code for code in map(ord, "0123456789.,+-<>")}
 _GROUPING = {mark: re.compile(rf"[{group}\s'\u2019]") for mark, group in (".,", ",.")}
 
 
@@ -26,6 +27,7 @@ def is_ambiguous(cell: str) -> bool:
 
 def parse_number(cell: str, mark: str | None = ".") -> float:
     """The cell's value, or NaN. An ambiguous cell has one only if its separator is the decimal `mark`."""
+    cell = cell if cell.isascii() else cell.translate(_FULL_WIDTH)
     ambiguous = _AMBIGUOUS.fullmatch(cell)
     if ambiguous and ambiguous[1] != mark:
         return np.nan

@@ -72,7 +72,7 @@ def label_column(table: Table) -> int:
     if at is None:
         raise UserError(
             f"{table.origin} has no column 'label'. Give that name to the column that holds each subject's "
-            f"class. Its columns are: {listing(table.header)}."
+            f"class, or name that column in 'mapping'. Its columns are: {listing(table.own_names)}."
         )
     return at
 

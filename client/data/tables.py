@@ -43,6 +43,7 @@ class Table:
     ragged: np.ndarray  # bool: the row does not have a cell per column
     delimiter: str = ","
     # What a mapping adds. The mappings are by position.
+    added: int = 0  # how many of the last columns are not the file's own
     titles: Mapping[int, str] = field(default_factory=dict)  # the file's own names, for messages
     units: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # a factor and an offset
     missing: tuple[str, ...] = ()  # codes in any column
@@ -74,7 +75,7 @@ class Table:
         return at
 
     def no_column(self, name: str) -> UserError:
-        hint = suggest(name, filter(None, self.header))
+        hint = suggest(name, self.own_names)
         return UserError(
             f"{self.origin} has no column '{name}', which the study declares. Add it, with empty cells if it "
             f"was not measured, or mend its name there or in 'mapping'. {hint}"
@@ -106,7 +107,7 @@ class Table:
         if self.ragged.any():
             raise UserError(
                 f"{self.origin}, row {self.rows[self.ragged.argmax()]}: the row does not have one cell for "
-                f"each of the header's {len(self.header)} columns. Add the cells that it lacks, put quotes "
+                f"each of the header's {len(self.header) - self.added} columns. Add the cells that it lacks, put quotes "
                 f"around a cell that holds {self.delimiter!r}, or remove the row if it is not a subject's."
             )
         if (blank := self.ids == "").any():
@@ -123,6 +124,11 @@ class Table:
     def fault(self, row: int | np.integer, at: int, problem: str) -> UserError:
         end = "" if problem[-1] in ".?" else "."
         return UserError(f"{self.origin}, row {self.rows[row]}, column '{self.title(at)}': {problem}{end}")
+
+    @property
+    def own_names(self) -> list[str]:
+        """The file's own header, for messages."""
+        return list(filter(None, map(self.title, range(len(self.header) - self.added))))
 
     def title(self, at: int) -> str:
         return self.titles.get(at, self.header[at])

@@ -41,7 +41,7 @@ def latest_rows(table: Table, keys: FileKeys) -> Table:
 def _position(table: Table, name: str) -> int:
     at = table.find(name)
     if at is None:
-        hint = suggest(name, filter(None, table.header))
+        hint = suggest(name, table.own_names)
         raise UserError(f"{table.origin} has no column '{name}', which 'latest' names. {hint}")
     return at
 

@@ -156,6 +156,7 @@ def test_hapmap_has_the_values_of_bed_reader():
 
 
 @needs_hapmap
+@pytest.mark.filterwarnings("ignore:No label")
 def test_hapmap_is_learned_across_sites_whichever_allele_they_count(tmp_path):
     one, other = (
         fedquilt.simulate(hapmap(tmp_path / name, name == "swapped"), tmp_path / f"{name}-run", seed=0)

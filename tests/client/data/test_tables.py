@@ -22,6 +22,7 @@ FORMS = {
     "reordered": 'fbs,note,subject_id,chol\nno,"a,\nb",c,NaN\nno,,1E5,6.0\nyes,,007,"5,25"\n',
     "missing code": CLEAN.replace("c,,", "c,0.0,"),
     "missing marker": CLEAN.replace("c,,", "c,?,"),
+    "full-width digits": CLEAN.replace("5.25", "\uff15\uff0e\uff12\uff15"),
     "censored": CLEAN.replace("5.25", "<5.25").replace(",6,", ",>= 6,"),
 }
 
