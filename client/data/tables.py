@@ -107,8 +107,9 @@ class Table:
         if self.ragged.any():
             raise UserError(
                 f"{self.origin}, row {self.rows[self.ragged.argmax()]}: the row does not have one cell for "
-                f"each of the header's {len(self.header) - self.added} columns. Add the cells that it lacks, put quotes "
-                f"around a cell that holds {self.delimiter!r}, or remove the row if it is not a subject's."
+                f"each of the header's {len(self.header) - self.added} columns. Add the cells that it lacks, "
+                f"put quotes around a cell that holds {self.delimiter!r}, or remove the row if it is not a "
+                "subject's."
             )
         if (blank := self.ids == "").any():
             raise self.fault(blank.argmax(), self.id_column, "the id is empty. Fill it in, or remove the row")
