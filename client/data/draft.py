@@ -159,6 +159,8 @@ def _columns(
         for table in export.tables(name):
             shared = bool(keys.file) and keys.file in (export.keys(SUBJECTS).file, export.mapping.file)
             positions = [at for at in _features(table, keys, shared) if outline.keeps(name, table.header[at])]
+            if lacking := [f"'{title}'" for title in keys.columns if shared and table.find(title) is None]:
+                notes.append(f"{table.origin} has no column for {listing(lacking)}, which the mapping lists.")
             with Faults() as faults:
                 table, places, remarks = allowed_rows(table, keys, roster, usable, faults)
             notes += remarks

@@ -90,7 +90,7 @@ def _other_units(cells: Mapping[str, np.ndarray], column: Column, codes: list[fl
         quartiles = np.quantile(values, (0.25, 0.5, 0.75))
         if column.range and not column.range[0] <= quartiles[1] <= column.range[1]:
             declared = f"{column.range[0]:g} to {column.range[1]:g} {column.unit or ''}".strip()
-            notes.append(f"at {site} (median {quartiles[1]:.3g}, and the study has {declared})")
+            notes.append(f"at {site} (median {quartiles[1]:,.5g}, and the study has {declared})")
         elif quartiles[0] > 0 and len(np.unique(values)) >= FEWEST_DISTINCT:
             usual.append((site, len(values), quartiles))
     if len(usual) < 2:
@@ -101,7 +101,7 @@ def _other_units(cells: Mapping[str, np.ndarray], column: Column, codes: list[fl
     for site, _, own in usual:
         low, high = sorted((own, reference), key=lambda quartiles: quartiles[1])
         if high[1] >= UNIT_RATIO * low[1] and high[0] > low[2]:
-            notes.append(f"at {site} (median {own[1]:.3g}, against {reference[1]:.3g} at {typical})")
+            notes.append(f"at {site} (median {own[1]:,.5g}, against {reference[1]:,.5g} at {typical})")
     return notes
 
 

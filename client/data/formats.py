@@ -174,9 +174,12 @@ def _workbook(path: Path, heading: Heading) -> Table:
     with as_damaged(path, "an xlsx workbook without a password"):
         with zipfile.ZipFile(path) as archive:
             require_size(path, size=sum(member.file_size for member in archive.infolist()))
-        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        with (
+            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+            closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
+        ):
             sheet = _sheet(book.worksheets, heading, path)
-            records = _sheet_records(sheet)
+            records = _sheet_records(sheet, formulas[sheet.title])
             if not heading.names:
                 records = itertools.dropwhile(lambda record: not heading.is_in(record[1]), records)
             return _gather(_headed(records, heading.names), f"{path}, sheet '{sheet.title}'", None)
@@ -189,7 +192,7 @@ def _sheet(sheets: list[Any], heading: Heading, path: Path) -> Any:
         sheets = [sheet for sheet in sheets if fold(sheet.title) == fold(heading.sheet)]
         if not sheets:
             raise UserError(f"{path} has no sheet '{heading.sheet}'. {suggest(heading.sheet, titles)}")
-    tops = [[row for _, row in itertools.islice(_sheet_records(s), MOST_TITLE_LINES + 1)] for s in sheets]
+    tops = [[row for _, row in itertools.islice(_sheet_records(s, s), MOST_TITLE_LINES + 1)] for s in sheets]
     found = [
         sheet
         for sheet, top in zip(sheets, tops, strict=True)
@@ -205,18 +208,24 @@ def _sheet(sheets: list[Any], heading: Heading, path: Path) -> Any:
     return found[0]
 
 
-def _sheet_records(sheet: Any) -> Records:
-    sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows off
-    for row, cells in enumerate(sheet.iter_rows(), 1):
-        if any(map(str.strip, texts := list(map(_cell_text, cells)))):
+def _sheet_records(values: Any, formulas: Any) -> Records:
+    for sheet in values, formulas:
+        sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows off
+    for row, cells in enumerate(zip(values.iter_rows(), formulas.iter_rows(), strict=True), 1):
+        if any(map(str.strip, texts := list(map(_cell_text, *cells)))):
             yield row, texts
 
 
-def _cell_text(cell: Any) -> str:
-    """A cell's value, with the leading zeros that its format shows."""
+def _cell_text(cell: Any, formula: Any) -> str:
+    """A cell's value, with the leading zeros that its format shows.
+
+    A formula that no program has worked out stands as its text, so that it is named and not taken for empty.
+    """
+    if cell.value is None:
+        return str(formula.value) if formula.data_type == "f" and cell.data_type == "n" else ""
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
-    return "" if cell.value is None else str(cell.value)
+    return str(cell.value)
 
 
 def _parquet(path: Path, heading: Heading) -> Table:

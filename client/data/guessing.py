@@ -99,7 +99,8 @@ def _is_numeric(numbers: np.ndarray, words: np.ndarray, ambiguous: int) -> bool:
 
 
 def _guess_categories(cells: np.ndarray, patients: np.ndarray) -> Guess:
-    filled = ~among(cells, (*EMPTY_WORDS, *_CATEGORY_MARKERS))
+    markers = (*_CATEGORY_MARKERS, *map(str, _NUMBER_CODES))
+    filled = ~among(cells, (*EMPTY_WORDS, *markers))
     codes, names = _spellings(cells[filled])
     holders = pd.Series(patients[filled]).groupby(codes).nunique().to_numpy()
     common = holders >= FEWEST_PATIENTS
@@ -108,7 +109,7 @@ def _guess_categories(cells: np.ndarray, patients: np.ndarray) -> Guess:
             None, f"left out, as free text or as words that fewer than {FEWEST_PATIENTS} patients share"
         )
     categories = tuple(name for name, kept in zip(names, common, strict=True) if kept)
-    missing = _found(cells[~filled], _CATEGORY_MARKERS)
+    missing = _found(cells[~filled], markers)
     return Guess(Column(categories=categories, other=not common.all(), missing=missing))
 
 

@@ -145,9 +145,11 @@ def _refuse_lookalikes(table: Table, withheld_at: int | None) -> None:
         misspelt = re.search("withh?[eo]ld", name) or difflib.get_close_matches(
             name, ["withheld"], cutoff=0.8
         )
-        if at != withheld_at and (misspelt or (withheld_at is None and _CONSENT.search(name))):
+        applied = withheld_at is not None and table.title(at) == table.title(withheld_at)
+        if not applied and (misspelt or (withheld_at is None and _CONSENT.search(name))):
             raise UserError(
                 f"{table.origin}: column '{table.header[at]}' looks like a record of consent, but only a "
                 "column named 'withheld' is applied. List there the modalities that each patient withholds, "
-                "joined by '|'. If this column means something else, rename or remove it."
+                "joined by '|'. If this column means something else, rename or remove it, or give the "
+                "subjects 'withheld: {absent: true}' in 'mapping'."
             )

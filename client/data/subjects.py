@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cohort import Roster
+from fedquilt.client.data.formats import SUFFIXES, Heading, read_table
 from fedquilt.client.data.mapping import no_source
+from fedquilt.client.data.paths import named
 from fedquilt.client.data.roster import by_patient, site_names
 from fedquilt.client.data.sources import SUBJECTS, Export
 from fedquilt.client.data.tables import TEXT, Table, quoted
@@ -21,6 +24,7 @@ def subject_tables(exports: Sequence[Export], labelled: bool = True) -> list[Tab
     for export in exports:
         export = export if labelled else _without_labels(export, sites=len(exports) > 1)
         keys, own = export.keys(SUBJECTS), []
+        _refuse_unread_consent(export)
         for table in export.tables(SUBJECTS):
             for name, rule in keys.columns.items():
                 if table.find_fixed(name) is None:
@@ -68,6 +72,27 @@ def joined_roster(tables: Sequence[Table], read: Callable[[Table], Roster]) -> R
     return Roster(
         ids, patients, labels, sites if any(sites) else None, agreed, by_patient(withheld, patients)
     )
+
+
+def _refuse_unread_consent(export: Export) -> None:
+    """A plain subjects.csv beside the mapped file is not read, so it must not be where consent is kept."""
+    if not export.keys(SUBJECTS).file:
+        return
+    mapped = {match.path for match in export.matches(SUBJECTS)}
+    roots = export.roots(export.site)
+    for path in {path for root in roots for path in named(root.path, f"{SUBJECTS}.csv", SUFFIXES)} - mapped:
+        if _has_consent(path):
+            raise UserError(
+                f"{path} has a 'withheld' column, but the subjects come from {export.describe(SUBJECTS)}. "
+                "Move the column there."
+            )
+
+
+def _has_consent(path: Path) -> bool:
+    try:
+        return read_table(path, Heading(("withheld",))).find_fixed("withheld") is not None
+    except UserError:
+        return False
 
 
 def _without_labels(export: Export, sites: bool) -> Export:

@@ -95,8 +95,11 @@ def slices_of(folder: Path) -> list[Path]:
 
 
 def is_dicom(path: Path) -> bool:
-    """Scanners often name DICOM files by a number or a UID, with no suffix."""
-    return path.suffix.lower() in DICOM_SUFFIXES or (not path.suffix.strip(".0123456789") and path.is_file())
+    """Scanners often name DICOM files by a number or a UID, with no suffix. Their first bytes then tell."""
+    if path.suffix.strip(".0123456789") or not path.is_file():
+        return path.suffix.lower() in DICOM_SUFFIXES
+    with as_unreadable(), path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
 
 
 def in_archive(path: Path) -> bool:

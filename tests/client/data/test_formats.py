@@ -53,6 +53,12 @@ def test_a_workbook_keeps_shown_zeros_and_needs_one_sheet(tmp_path):
     assert "sheet 'two'" in read_table(tmp_path / "two.xlsx", Heading(sheet="TWO")).origin
 
 
+def test_a_formula_without_a_saved_value_is_not_taken_for_empty(read, tmp_path):
+    FRAME.assign(chol="=1+2").to_excel(tmp_path / "labs.xlsx", index=False)
+    with pytest.raises(UserError, match=r"row 2, column 'chol': '=1\+2' is not a number"):
+        read()
+
+
 def test_small_files_that_unpack_past_the_limit_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MOST_BYTES", 100_000)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"0" * 60_000) * 2)

@@ -51,6 +51,7 @@ def test_adni(tmp_path):
     assert cohort.present.sum(0).tolist() == [45, 40, 45, 40]
     assert_array_equal(cohort.values["image"][0], [3700, np.nan])
     assert cohort.values["clinical"][0, 1] == -1
+    assert cohort_of(vary(study, {"mapping.subjects.columns.site": None})).roster.sites is None
     run = fedquilt.simulate(study, tmp_path / "run", settings=SMALL)
     assert len(fedquilt.predict(run.folder, study.data).ids) == 45
 

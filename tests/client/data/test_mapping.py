@@ -83,6 +83,23 @@ def test_a_wide_table_applies_consent_from_every_visit(tmp_path):
     assert read_for_prediction(tmp_path, study).present.tolist() == [[False, True]]
 
 
+def test_consent_is_mapped_and_never_passed_over(tmp_path):
+    files = {
+        "dx.csv": "subject_id,label,withholds\na,well,Y\nb,ill,N\n",
+        "labs.csv": "subject_id,x\na,1\nb,2\n",
+    }
+    consent = {"withheld": {"column": "withholds", "values": {"y": "labs", "n": None}}}
+    study = mapped_study(
+        write_files(tmp_path, files), TWO, {"subjects": {"file": "dx.csv", "columns": consent}}
+    )
+    for read in cohort_of, lambda study: read_for_prediction(tmp_path, study):
+        assert_array_equal(read(study).values["labs"], [[nan], [2]])
+        write_files(tmp_path, {"subjects.csv": "subject_id,withheld\nb,labs\n"})
+        with pytest.raises(UserError, match="Move the column there"):
+            read(study)
+        (tmp_path / "subjects.csv").unlink()
+
+
 def test_a_folder_per_site_with_its_own_ids_mapping_and_policy(tmp_path):
     files = {f"{site}/subjects.csv": "subject_id,label,split\n1,well,train\n2,ill,train\n" for site in "abc"}
     files |= {

@@ -72,7 +72,7 @@ def test_one_body_reads_the_same_in_every_form(tmp_path):
     write_dicom(tmp_path / "frames.dcm", BODY[::-1].copy(), PerFrameFunctionalGroupsSequence=groups)
     nibabel.save(nibabel.Nifti1Image(BODY.T, np.diag([-1, -1, 1, 1])), tmp_path / "lps.nii")
     nibabel.save(nibabel.Nifti1Image(BODY.T[::-1, ::-1], np.eye(4)), tmp_path / "ras.nii.gz")
-    axial_series(tmp_path / "axial")
+    (axial_series(tmp_path / "axial") / "README").write_text("not a slice")
     for path in tmp_path.iterdir():
         assert_allclose(read_volume(path), BODY / 255, rtol=1e-6, err_msg=path.name)
 
@@ -85,6 +85,16 @@ def test_rescaling_is_by_slice_and_white_may_be_low(tmp_path):
     assert_allclose(
         read_image(write_dicom(tmp_path / "a.dcm", BODY[0], "MONOCHROME1"))[0], 1 - BODY[0] / 255, atol=1e-6
     )
+
+
+def test_a_palette_becomes_colour(tmp_path):
+    ramps = {"Red": np.arange(256), "Green": np.zeros(256), "Blue": np.arange(256)[::-1]}
+    tables = {
+        f"{name}PaletteColorLookupTableData": ramp.astype("u1").tobytes() for name, ramp in ramps.items()
+    }
+    tables |= {f"{name}PaletteColorLookupTableDescriptor": [256, 0, 8] for name in ramps}
+    image = read_image(write_dicom(tmp_path / "a.dcm", BODY[0], "PALETTE COLOR", **tables))
+    assert_allclose(image * 255, [BODY[0], 0 * BODY[0], 255 - BODY[0]], atol=1e-4)
 
 
 @pytest.mark.parametrize(
