@@ -75,7 +75,7 @@ def _likely_codes(values: np.ndarray) -> list[float]:
     low, high, varied = rest.min(), rest.max(), len(np.unique(rest)) >= FEWEST_DISTINCT
     quartiles = np.quantile(rest, (0.25, 0.75))
     # A scale such as -3 to 3 or -1 to 1 has codes' values, and no gap.
-    scale = -1 in found and 0 in found and (not varied or -2 in found)
+    scale = low == high == 1 or (-1 in found and 0 in found and (not varied or -2 in found))
     negative = (found < 0) & ((found < 10 * low) if low < 0 else (found < -3) | (not scale))
     zero = (found == 0) & varied & (low > max(np.ptp(quartiles), quartiles[0] / 4, 1e-9)) & (low != 1)
     return found[negative | zero | ((found > 0) & (found > 1.5 * high))].tolist()

@@ -84,7 +84,7 @@ def read_cohort(
 def read_for_prediction(source: Source, study: Protocol, *, mapping: SiteMapping | None = None) -> Cohort:
     """Subjects without labels: those of `subjects.csv` if there is one, then the others as first seen.
 
-    Each modality may be as the mapping says, or in the plain layout.
+    Unless a `mapping` is given, each modality may be as the study's says, or in the plain layout.
     """
     exports = _exports(source, study, mapping)
     tables = subject_tables(exports, labelled=False)
@@ -126,7 +126,7 @@ def _exports(source: Source, study: Protocol, mapping: SiteMapping | None) -> li
         study.require_fit(mapping)
     except ValueError as error:
         raise UserError(str(error)) from error
-    return exports_of(source, mapping, study.modalities)
+    return [replace(export, exact=True) for export in exports_of(source, mapping, study.modalities)]
 
 
 def _open(export: Export, name: str, skipped: frozenset[str] = frozenset()) -> _Opened:

@@ -57,6 +57,7 @@ class Export:
     site: str | None = None
     common: "Export | None" = None  # for a site's own mapping, the one that it differs from
     others: frozenset[str] = frozenset()  # the folded names of the sites that have their own
+    exact: bool = False  # the mapping was given for these very files
     _wide: dict[tuple[Path, Heading], Table] = field(default_factory=dict)  # parsed once for all modalities
 
     def members(self, sites: np.ndarray | None, count: int) -> np.ndarray:
@@ -146,7 +147,7 @@ class Export:
     def fitting(self, name: str) -> "Export":
         """This export, or the plain layout where the files are evidently in that one."""
         plain = replace(self, mapping=SiteMapping())
-        if not self.mapping.model_dump(exclude_defaults=True):
+        if self.exact or not self.mapping.model_dump(exclude_defaults=True):
             return self
         if isinstance(self.source, Path):
             own, usual = ([match.path for match in each.matches(name)] for each in (self, plain))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom.filereader import read_file_meta_info
-from pydicom.pixels import apply_color_lut, apply_modality_lut, pixel_array
+from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pixel_array
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from fedquilt.client.images.files import Unreadable, naming, require_pixels, require_plain, require_volume
@@ -60,8 +60,11 @@ def _header(path: Path) -> pydicom.Dataset:
     require_plain(path)
     if not pydicom.misc.is_dicom(path):
         raise Unreadable("is damaged, or is not a DICOM file")
-    if read_file_meta_info(path).get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
+    syntax = read_file_meta_info(path).TransferSyntaxUID
+    if syntax == DeflatedExplicitVRLittleEndian:
         raise Unreadable("is deflated as a whole, which hides its size. Save it in another transfer syntax")
+    if not get_decoder(syntax).is_available:
+        raise Unreadable(f"is compressed as {syntax.name}. Add a decoder with: pip install python-gdcm")
     header = pydicom.dcmread(path, stop_before_pixels=True)
     if "Rows" not in header:
         raise Unreadable("is a DICOM file without an image")

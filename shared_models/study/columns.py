@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from fedquilt.shared_models.study.encoders import ENCODERS, STAGES, EncoderName
 from fedquilt.shared_models.study.mapping import InsidePath
@@ -107,7 +107,7 @@ class Modality(Section):
     sampling: Literal["mean", "middle"] | None = None
     pooling: Literal["mean", "max"] | None = None
     training_noise: Share = 0.0
-    frozen: StrictBool = True  # False trains the encoder end to end
+    frozen: bool = True  # False trains the encoder end to end
     pretrained: bool = True
     augment: bool = True
 
@@ -118,9 +118,8 @@ class Modality(Section):
             return given | {"features": given.get("features") or GENOTYPE_FEATURES}
         if not isinstance(given, dict) or str(given.get("kind")) not in ("image", "volume"):
             return given
-        defaults = _FILLED[given["kind"]] | (
-            _END_TO_END[given["kind"]] if given.get("frozen") is False else {}
-        )
+        frozen = given.get("frozen") is None or TypeAdapter(bool).validate_python(given["frozen"])
+        defaults = _FILLED[given["kind"]] | ({} if frozen else _END_TO_END[given["kind"]])
         filled = defaults | {key: value for key, value in given.items() if value is not None}
         published = ENCODERS.get(str(filled["encoder"]))
         return {"checksum": published and published.checksum} | filled

@@ -42,7 +42,9 @@ def test_a_suspect_column_is_pointed_out(tmp_path, values, column, note):
     assert "'other'" not in notes
 
 
-@pytest.mark.parametrize("values", [INDEX % 7 - 3, INDEX % 3 - 1, INDEX % 11, INDEX + 10, WEIGHT + 10 * ILL])
+@pytest.mark.parametrize(
+    "values", [INDEX % 7 - 3, INDEX % 3 - 1, INDEX // 45 * 2 - 1, INDEX % 11, INDEX + 10, WEIGHT + 10 * ILL]
+)
 def test_an_ordinary_column_is_not(tmp_path, values):
     assert "'x'" not in notes_on(tmp_path, values)[0]
 

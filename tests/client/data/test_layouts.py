@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fedquilt
 from exports import cohort_of, write_adni, write_dicom, write_files, write_gamma, write_harvard, write_plink
 from fedquilt.shared_models.errors import UserError
-from fedquilt.shared_models.study import Column, load_study, vary
+from fedquilt.shared_models.study import Column, load_study, parse_setting, vary
 from imaging import speckle
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -63,6 +63,11 @@ def test_gamma(tmp_path, feature_cache):
     prediction = fedquilt.predict(run.folder, study.data)
     assert (prediction.ids[0], prediction.measured.all()) == ("0001", True)
     assert cohort_of(vary(study, SMALL_EYES), encode=False).roster.labels[:4].tolist() == [0, 1, 2, 0]
+
+
+def test_the_eye_studies_can_train_their_encoders():
+    study = load_study(EXAMPLES / "imdr-gamma.yaml", dict([parse_setting("modalities.oct.frozen=false")]))
+    assert (study.end_to_end, study.modalities["oct"].stage) == (["oct"], 4)
 
 
 def test_harvard30k(tmp_path, feature_cache):

@@ -69,6 +69,9 @@ def test_prediction_reads_the_export_the_plain_layout_and_another_mapping(tmp_pa
     cohort = read_for_prediction(plain, study, mapping=other)
     assert_array_equal(cohort.values["labs"], [[38, nan]])
     assert "units are converted" in cohort.notes[0]
+    misspelt = load_mapping({"modalities": {"labs": {"columns": {"temp": "TempF"}}}})
+    with pytest.raises(UserError, match="no column 'TempF', which the mapping gives for 'temp'"):
+        read_for_prediction(plain, study, mapping=misspelt)
 
 
 def test_a_wide_table_applies_consent_from_every_visit(tmp_path):
