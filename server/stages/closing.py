@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from fedquilt.server.fleet import Replies
 from fedquilt.server.stages.direct import with_direct
@@ -22,6 +23,7 @@ SHARES = np.linspace(0, 1, 41)
 PRIOR_DEVIATION = 0.1
 # Before validation is heard, the core earns half of its even share with this many training subjects.
 HALF_TRUST_SUBJECTS = 500
+STAND_IN_FADING = 4
 
 
 class Blend(OneRound[BlendLosses]):
@@ -31,15 +33,26 @@ class Blend(OneRound[BlendLosses]):
     answer = BlendLosses
 
     def question(self, findings: Findings) -> AskBlendLosses:
-        return AskBlendLosses(findings.fit, SHARES)
+        return AskBlendLosses(replace(findings.fit, weights=self._tempered(findings)), SHARES)
 
     def conclude(self, findings: Findings, replies: Replies[BlendLosses]) -> Findings:
         subjects = sum(census.splits[0] for census in findings.census.values())
         prior = 1 - subjects / (subjects + HALF_TRUST_SUBJECTS) / 2
         share = SHARES @ softmax(-replies.total.losses - ((SHARES - prior) / PRIOR_DEVIATION) ** 2 / 2)
         assert findings.final_direct is not None
-        weights = with_direct(findings.fit.weights, findings.final_direct)
+        weights = with_direct(self._tempered(findings), findings.final_direct)
         return findings.with_fit(weights=weights, blend=np.array([share, 1 - share]))
+
+    def _tempered(self, findings: Findings) -> np.ndarray:
+        """The direct path has learned to do without a modality that is often missing, and a stand-in for
+        such a one only adds noise. So each stand-in fades with the share of subjects that lack it.
+        """
+        assert self.network.core is not None
+        holders = np.sum([census.together.diagonal() for census in findings.census.values()], axis=0)
+        subjects = max(sum(census.splits[0] for census in findings.census.values()), 1)
+        self.network.load(findings.fit.weights)
+        self.network.core.scale_stand_ins(torch.tensor((holders / subjects).clip(max=1) ** STAND_IN_FADING))
+        return self.network.weights()
 
 
 class Centres(OneRound[EvidenceSums]):

@@ -98,6 +98,9 @@ class Core(nn.Module, ABC):
     @abstractmethod
     def forward(self, batch: Batch, rows: Rows) -> Output: ...
 
+    def scale_stand_ins(self, factors: Tensor) -> None:
+        """Multiply each modality's stand-in by its factor, in place, if the core has stand-ins."""
+
 
 def component(kind: str, name: str | int) -> str:
     """A component's name, such as `generator/labs`, `expert/3` or `proxy/oct/1`."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.networks.cerd.backbone import Encoder, Experts
@@ -39,6 +39,12 @@ class Cerd(Core):
             if settings.decomposition
             else PlainHead(classes, settings)
         )
+
+    @torch.no_grad()
+    def scale_stand_ins(self, factors: Tensor) -> None:
+        if isinstance(self.fill, Generators) and self.fill.stand_in is not None:
+            for parameter in self.fill.stand_in.parameters():
+                parameter *= factors[:, None, None]
 
     def forward(self, batch: Batch, rows: Rows) -> Output:
         visible = drop_modalities(batch.present, self.settings.modality_dropout, rows)
