@@ -1,6 +1,5 @@
 """`fedquilt site`: a hospital's commands."""
 
-import getpass
 import sys
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -97,7 +96,7 @@ def approve(
     if not (yes or typer.confirm("Approve?")):
         print("Nothing was approved.")
         raise typer.Exit(1)
-    approving.approve(opened, proposal, getpass.getuser())
+    approving.approve(opened, proposal)
     print(f"Approved. If the site is not running yet: fedquilt site start {home}")
 
 
@@ -108,7 +107,7 @@ def revoke(home: Home, study: Annotated[str, typer.Argument(help="The study's na
     from fedquilt.shared_models.study import load_study
 
     name = load_study(study).name if Path(study).is_file() else study
-    approving.revoke(_open(home), name, getpass.getuser())
+    approving.revoke(_open(home), name)
     print(f"{name} is no longer approved.")
 
 

@@ -57,23 +57,23 @@ def usable_holdings(home: SiteHome, study: Study) -> Holdings:
     return holdings
 
 
-def approve(home: SiteHome, proposal: Proposal, by: str) -> None:
+def approve(home: SiteHome, proposal: Proposal) -> None:
     approval, privacy = proposal.approval, proposal.approval.study.privacy
     consent = "private" if privacy else "with consent to no privacy"
-    detail = f"{approval.runs} runs through {approval.until}, {consent}, by {by}"
+    detail = f"{approval.runs} runs through {approval.until}, {consent}"
     home.audit.add(
         Entry("approval", approval.study.name, detail=detail, approval=approval.id, data=proposal.data)
     )
     home.approvals.add(approval)
 
 
-def revoke(home: SiteHome, study: str, by: str) -> None:
+def revoke(home: SiteHome, study: str) -> None:
     if not home.approvals.remove(study):
         names = [each.study.name for each in home.approvals.all()]
         raise UserError(
             f"'{study}' is not approved here. {suggest(study, names) if names else 'No study is.'}"
         )
-    home.audit.add(Entry("revocation", study, detail=f"by {by}"))
+    home.audit.add(Entry("revocation", study))
 
 
 def approvals_table(home: SiteHome) -> pd.DataFrame:

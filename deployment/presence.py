@@ -8,7 +8,7 @@ from typing import Self
 from fedquilt.shared_models.errors import plain
 
 # A site that falls silent keeps its place for this long, so a restart or a short cut costs it no round.
-PATIENCE_SECONDS = 90.0
+PATIENCE_SECONDS = 120.0
 QUIET_SECONDS = 30.0  # longer than the gap between heartbeats
 # After the coordinator starts, running sites need this long to dial in again.
 REDIAL_SECONDS = 15.0

@@ -1,7 +1,8 @@
 """`server check` and `server run`: the coordinator's side of a study, over the link."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.writing import write_table
-from fedquilt.deployment.control import Control
+from fedquilt.deployment.control import Control, Status
 from fedquilt.deployment.folders import alone
 from fedquilt.deployment.grid import LinkGrid
 from fedquilt.deployment.presence import mismatch
@@ -18,14 +19,17 @@ from fedquilt.deployment.survey import members, settled_status
 from fedquilt.server.app import server_app
 from fedquilt.server.conduct import Reporter, Result, keeper, result_of
 from fedquilt.server.coordinator import Coordinator
-from fedquilt.server.fleet import Call, Fleet, reasons
+from fedquilt.server.fleet import Call, Fleet, NoQuorum, reasons
 from fedquilt.server.forms import Slot
-from fedquilt.server.run_folder import earlier_study, open_run
+from fedquilt.server.run_folder import CHECKPOINT, RECORD, STUDY, earlier_study, open_run
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.payloads import AskReadiness, AskToKeep, Readiness, Request
+from fedquilt.shared_models.storage import read_json, write_json
 from fedquilt.shared_models.study import Study
 
+FORMAT = 1
+CHOSEN = "sites.json"  # so that a resumed run asks no site that was not named
 NO_DATA = "held by the sites"  # in place of a simulation's hash of its data
 
 
@@ -84,21 +88,18 @@ def run_study(
         raise UserError(f"{out} holds no run to resume. Check --out, or leave out --resume to start one.")
     if study.simulation != type(study.simulation)():
         progress.note("'simulation' has no effect between machines, where each site has its own policy.")
+    if resume and chosen is None and (out / CHOSEN).is_file():
+        chosen = [site for site in read_json(out / CHOSEN, FORMAT)["sites"] if site in home.enrolled()]
     sites = members(home, study, chosen)
     with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
-        status = settled_status(home, control, sites())
-        differing = {
-            name: reason
-            for name, each in status.sites.items()
-            if name in sites() and (reason := mismatch(each.version, status.version))
-        }
-        if differing:
-            raise UserError(
-                f"The run has not begun ({reasons(differing)}). "
-                "Install one release everywhere, or name the other sites with --sites."
-            )
+        _require_one_version(settled_status(home, control, sites()), sites())
         folder = open_run(out, study, seed, NO_DATA, resume)
-        with alone(out, f"Another `server run` is using {out}. Wait for it, or stop it."):
+        with (
+            alone(out, f"Another `server run` is using {out}. Wait for it, or stop it."),
+            _unmade_if_refused(out),
+        ):
+            if chosen is not None:
+                write_json(out / CHOSEN, {"format": FORMAT, "sites": list(chosen)})
             coordinator = Coordinator(study, folder.seed or 0, folder.name)
             state, keep = folder.start(coordinator), keeper(coordinator, folder, progress)
             online = [grid.names[node] for node in grid.get_node_ids()]
@@ -115,6 +116,31 @@ def run_study(
             result.save(write_table)
             _hand_out(Fleet(grid, grid.names), coordinator, state, progress)
     return result
+
+
+def _require_one_version(status: Status, sites: Sequence[str]) -> None:
+    differing = {
+        name: reason
+        for name, each in status.sites.items()
+        if name in sites and (reason := mismatch(each.version, status.version))
+    }
+    if differing:
+        raise UserError(
+            f"The run has not begun ({reasons(differing)}). "
+            "Install one release everywhere, or name the other sites with --sites."
+        )
+
+
+@contextmanager
+def _unmade_if_refused(out: Path) -> Iterator[None]:
+    """A run refused in round 1 cost no site anything, so its folder is left free for another try."""
+    try:
+        yield
+    except UserError as error:
+        if not isinstance(error, NoQuorum) and not (out / CHECKPOINT).exists():
+            for name in RECORD, STUDY, CHOSEN:
+                (out / name).unlink(missing_ok=True)
+        raise
 
 
 def _hand_out(fleet: Fleet, coordinator: Coordinator, state: ServerState, progress: Reporter) -> None:

@@ -20,7 +20,8 @@ from starlette.routing import Route
 
 from fedquilt.deployment.control import SITE_ERROR, SiteStatus, Status, socket_path
 from fedquilt.deployment.flower.envelope import VERSION_HEADER
-from fedquilt.deployment.flower.superlink import VERSION, Ask, Link, superlink_app
+from fedquilt.deployment.flower.link import VERSION, Ask, Link
+from fedquilt.deployment.flower.superlink import superlink_app
 from fedquilt.deployment.folders import alone, require_private
 from fedquilt.deployment.gate import Gate
 from fedquilt.deployment.keys import fingerprint

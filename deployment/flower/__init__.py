@@ -1,4 +1,4 @@
-"""Every use of Flower's internals that a deployment makes: one module for each side, and their envelope."""
+"""Every use of Flower's internals that a deployment makes: the two sides, and the envelope between them."""
 
 import logging
 

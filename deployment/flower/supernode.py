@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -36,7 +35,7 @@ from fedquilt.shared_models.errors import Refusal
 from fedquilt.shared_models.flower import ClientApp, Context, Error, Message, MessageType, RecordDict, Run
 from fedquilt.shared_models.records import REFUSED, request_from_record
 
-TIMEOUT = httpx.Timeout(60.0, connect=10.0)
+TIMEOUT = httpx.Timeout(30.0, connect=10.0)
 SECONDS_BETWEEN_POLLS = 1.0
 VERSION = version("fedquilt")
 
@@ -216,15 +215,15 @@ def run_supernode(route: Route, worker: Worker) -> None:
     states.state_instance = _State(stores.store(), worker)
     # Flower has no way to pass it a client.
     clients = SimpleNamespace(from_server_address=lambda *given, **more: Client(route, worker.most_bytes))
+    fleet_http_connection.FleetHttpClient = clients  # type: ignore[misc, assignment]
     try:
-        with mock.patch.object(fleet_http_connection, "FleetHttpClient", clients):
-            start_client_internal(
-                state_factory=states,
-                server_address=route.address,
-                node_config={},
-                insecure=False,
-                authentication_keys=(route.key, route.key.public_key()),
-                isolation="process",
-            )
+        start_client_internal(
+            state_factory=states,
+            server_address=route.address,
+            node_config={},
+            insecure=False,
+            authentication_keys=(route.key, route.key.public_key()),
+            isolation="process",
+        )
     except Disconnected as lost:
         logging.getLogger(__name__).warning("Lost the coordinator (%s).", type(lost.args[0]).__name__)

@@ -136,6 +136,7 @@ def test_a_study_that_is_not_approved_is_refused(cluster):
     with pytest.raises(UserError, match="north: it has not approved the study"):
         cluster.run(study, SITES)
     assert not releases(cluster, "north", study) + releases(cluster, "south", study)
+    assert not list(cluster.out(study).iterdir())
     assert "refusal    unapproved Terms" in cli("site", "log", cluster.folder / "north", "--last", 1)
 
 
@@ -295,7 +296,8 @@ def test_a_killed_coordinator_resumes(cluster, approved):
     cluster.proxy.mend()
     cluster.start("server")
     cluster.connected()
-    assert_whole(cluster, study, cluster.run(study, SITES, resume=True))
+    cluster.add("bystander", cluster.folder / "south-data")
+    assert_whole(cluster, study, cluster.run(study, resume=True))
 
 
 def test_a_run_outlasts_a_cut_link_and_a_restart_of_the_link(cluster, approved, tmp_path):

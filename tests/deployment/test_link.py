@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from fedquilt.deployment import presence
-from fedquilt.deployment.flower import envelope, superlink
-from fedquilt.deployment.flower.superlink import VERSION, Ask, Link
+from fedquilt.deployment.flower import envelope
+from fedquilt.deployment.flower.link import MOST_OFFERS, VERSION, Ask, InMemoryObjectStore, Link
 from fedquilt.shared_models.flower import ConfigRecord, Message, RecordDict
 from fedquilt.shared_models.records import arrays_to_record
 
 
 @pytest.fixture
 def link(monkeypatch):
-    monkeypatch.setattr(superlink, "HOLD_SECONDS", 0.2)
+    monkeypatch.setattr("fedquilt.deployment.flower.link.HOLD_SECONDS", 0.2)
     monkeypatch.setattr(envelope, "PIECE", 4)
     return Link(lambda: {"north": b"north", "south": b"south"})
 
@@ -30,7 +30,7 @@ def poll(link, site="north", version=VERSION):
 
 def push(link, message, pieces=None):
     """Whether the link took the message. With `pieces`, the upload breaks off after that many."""
-    store = superlink.InMemoryObjectStore()
+    store = InMemoryObjectStore()
     stub, run = envelope.put(store, message), message.metadata.run_id
     tree, session = store.get_object_tree(stub.metadata.message_id), link.start_session(run)
     stored, wanted = link.store_message_and_object_tree(stub, tree, session)
@@ -72,7 +72,7 @@ def test_a_request_is_offered_again_after_half_a_reply_and_counts_once(link):
 
 def test_a_site_that_keeps_dropping_a_request_is_named(link):
     ask = post(link)
-    assert all(poll(link) for _ in range(superlink.MOST_OFFERS))
+    assert all(poll(link) for _ in range(MOST_OFFERS))
     assert poll(link) is None
     assert "never answered" in link.wait(ask, 0).reason
 
@@ -122,6 +122,6 @@ def test_a_silent_site_keeps_its_place_for_more_than_a_minute(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(presence, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     heard, awaited, states = presence.Presence.now(VERSION), presence.Presence.awaited(), []
-    for clock[0] in 1, 70, 100:
+    for clock[0] in 1, 100, 130:
         states.append((heard.state, awaited.state))
     assert states == [("connected", "awaited"), ("silent", "offline"), ("offline", "offline")]

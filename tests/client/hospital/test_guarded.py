@@ -34,7 +34,7 @@ def home(tmp_path):
 
 
 def approve(home, study, runs=2):
-    approving.approve(home, approving.propose(home, study, runs, date.today()), "a test")
+    approving.approve(home, approving.propose(home, study, runs, date.today()))
 
 
 def ask(site, question=None, study=STUDY, run="one", number=2):
@@ -109,7 +109,7 @@ def test_an_approval_ends_or_is_revoked_under_a_running_site(home):
     home.approvals.add(replace(home.approvals.find("tiny"), until=date.today() - timedelta(days=1)))
     with pytest.raises(Refusal, match="approval ended"):
         ask(site)
-    approving.revoke(home, "tiny", "a test")
+    approving.revoke(home, "tiny")
     with pytest.raises(Refusal, match="not approved"):
         ask(site)
 
