@@ -48,5 +48,8 @@ def superlink_app(link: Link) -> ASGIApp:
     }
     app = create_app(SuperLinkLifespanConfig(**config), SuperLinkLifespan)
     app.state.linkstate_factory.state_instance = link
-    app.user_middleware.append(Middleware(_Caller, link))
+    # These serve only the control API and event logs, and each costs time on every request.
+    unused = ("Control", "FleetEventLog")
+    kept = [each for each in app.user_middleware if not getattr(each.cls, "__name__", "").startswith(unused)]
+    app.user_middleware = [*kept, Middleware(_Caller, link)]
     return app

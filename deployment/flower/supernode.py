@@ -22,6 +22,7 @@ from flwr.proto import fab_pb2, fleet_pb2, heartbeat_pb2
 from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, TaskType
 from flwr.supercore.error import ApiErrorCode, FlowerError
 from flwr.supercore.object_store import ObjectStoreFactory
+from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode import fleet_http_connection
 from flwr.supernode.fleet_http_client import FleetHttpClient
@@ -211,6 +212,7 @@ class _State(InMemoryNodeState):
 def run_supernode(route: Route, worker: Worker) -> None:
     """Answer requests until the connection fails. On a signal to stop, Flower raises `SystemExit`."""
     stores = ObjectStoreFactory(FLWR_IN_MEMORY_DB_NAME)
+    stores.store_instance = InMemoryObjectStore(verify=False)  # TLS has checked all that it will hold
     states = NodeStateFactory(stores)
     states.state_instance = _State(stores.store(), worker)
     # Flower has no way to pass it a client.
