@@ -90,7 +90,7 @@ def cut(cluster, study):
 
 
 def memory(cluster, study):
-    model = {"name": "mlp", "width": 192}
+    model = {"name": "mlp", "width": 48}
     training = {"rounds": 200, "patience": 0, "local_steps": 1}
     study, rows = vary(study, {"name": "memory", "model": model, "training": training}), {}
     pids = {name: process.pid for name, process in cluster.processes.items()} | {"run": os.getpid()}
@@ -103,7 +103,7 @@ def memory(cluster, study):
 
     cluster.approve(study, *cluster.sites)
     result = deployed.run_study(cluster.server, study, cluster.out(study), Sampler(False))
-    print(f"memory: resident MiB by round, with {result.model.fit.weights.nbytes / 1e6:.1f} MB of weights")
+    print(f"memory: resident MiB by round, with {result.model.fit.weights.nbytes / 1e6:.2f} MB of weights")
     print(pd.DataFrame(rows).round().astype(int).to_string())
 
 

@@ -123,7 +123,7 @@ def stock(folder, rounds):
 
         def spawn(*words):
             words = list(map(str, words))
-            return subprocess.Popen(words, env=environment, stdout=log, stderr=log, start_new_session=True)
+            return subprocess.Popen(words, env=environment, stdout=log, stderr=log, process_group=0)
 
         try:
             tls = "--ssl-ca-certfile", authority, "--ssl-certfile", both, "--ssl-keyfile", both

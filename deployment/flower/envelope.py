@@ -23,7 +23,14 @@ from flwr.supercore.inflatable.inflatable_object import (
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.object_store import ObjectStore
 
-from fedquilt.shared_models.flower import ConfigRecord, Error, Message, RecordDict, set_message_id
+from fedquilt.shared_models.flower import (
+    ArrayRecord,
+    ConfigRecord,
+    Error,
+    Message,
+    RecordDict,
+    set_message_id,
+)
 
 PIECE = 2**22
 LARGEST_BODY = PIECE + 2**16  # of any request or response on the fleet API
@@ -62,7 +69,19 @@ BUNDLE_HASH = hashlib.sha256(BUNDLE).hexdigest()
 
 
 def to_bytes(content: RecordDict) -> bytes:
-    return recorddict_to_proto(content).SerializeToString()
+    """Flower's own encoding. Arrays are set in place, since its function copies them at every level."""
+    proto = RecordDictProto()
+    for name, record in content.items():
+        if not isinstance(record, ArrayRecord):
+            proto.items.extend(recorddict_to_proto(RecordDict({name: record})).items)
+            continue
+        arrays = proto.items.add(key=name).array_record
+        arrays.SetInParent()
+        for key, array in record.items():
+            value = arrays.items.add(key=key).value
+            value.dtype, value.stype, value.data = array.dtype, array.stype, array.data
+            value.shape.extend(array.shape)
+    return proto.SerializeToString()
 
 
 def from_bytes(payload: bytes) -> RecordDict:

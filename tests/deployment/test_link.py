@@ -125,3 +125,10 @@ def test_a_silent_site_keeps_its_place_for_more_than_a_minute(monkeypatch):
     for clock[0] in 1, 100, 130:
         states.append((heard.state, awaited.state))
     assert states == [("connected", "awaited"), ("silent", "offline"), ("offline", "offline")]
+
+
+@pytest.mark.parametrize("arrays", [{}, {"a": np.eye(2), "b": np.array(3), "c": np.zeros((0, 4))}])
+def test_content_is_encoded_as_flower_encodes_it(arrays):
+    content = arrays_to_record(arrays)
+    content["request"] = ConfigRecord({"round": 1})
+    assert envelope.to_bytes(content) == envelope.recorddict_to_proto(content).SerializeToString()
