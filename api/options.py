@@ -28,7 +28,5 @@ def parse_names(names: str | None) -> list[str] | None:
 
 
 def log_to_stderr() -> None:
-    handler, log = logging.StreamHandler(), logging.getLogger("fedquilt")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("fedquilt").setLevel(logging.INFO)

@@ -5,3 +5,4 @@ import logging
 import fedquilt.shared_models.flower  # noqa: F401  (turns Flower's outbound calls off)
 
 logging.getLogger("flwr").setLevel(logging.ERROR)
+logging.getLogger("flwr").propagate = False  # it has its own handler
