@@ -97,6 +97,7 @@ def memory(cluster, study):
 
     class Sampler(Progress):
         def update(self, name, done, most, remark=""):
+            cluster.proxy.sent.clear()  # the proxy lives in this process, and keeps all that passes
             if name == "training" and done in (20, 50, 100, 150, 200):
                 status = {name: Path(f"/proc/{pid}/status").read_text() for name, pid in pids.items()}
                 rows[done] = {n: int(re.search(r"VmRSS:\s+(\d+)", s)[1]) / 1024 for n, s in status.items()}
