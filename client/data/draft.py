@@ -17,13 +17,12 @@ from fedquilt.client.data.measurements import allowed_rows
 from fedquilt.client.data.numerals import decimal_mark
 from fedquilt.client.data.outline import Outline
 from fedquilt.client.data.reader import roster_of
-from fedquilt.client.data.roster import label_column
+from fedquilt.client.data.roster import label_column, unlabelled_roster
 from fedquilt.client.data.sources import SUBJECTS, Export, exports_of
-from fedquilt.client.data.subjects import subject_tables
-from fedquilt.client.data.survey import kind_of, survey
+from fedquilt.client.data.subjects import joined_roster, subject_tables
+from fedquilt.client.data.survey import mapped_kind, survey
 from fedquilt.client.data.tables import ID, Table, bare, quoted
 from fedquilt.client.data.variants import sketch
-from fedquilt.client.images.files import visible
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Modality, fold
 from fedquilt.shared_models.study.columns import GENOTYPE_FEATURES
@@ -111,14 +110,17 @@ def _modalities(
     """Those that the mapping names if it names any file, or else those that the folder holds."""
     common = exports[0]
     kinds: dict[str, str] = {}
-    unread, notes = [], []
+    unread, notes, withheld = [], [], _withholders(subjects)
     if common.mapping.file or any(table.file for table in common.mapping.modalities.values()):
-        kinds = {name: _mapped_kind(common, name) for name in common.mapping.modalities}
+        kinds = {
+            name: mapped_kind(common, name, withheld.get(fold(name), ()))
+            for name in common.mapping.modalities
+        }
     else:
         ids = {subject.removeprefix(table.prefix) for table in subjects for subject in table.ids}
         lists = {fold(Path(file).name.partition(".")[0]) for file in common.keys(SUBJECTS).file}
         for root in common.roots(None):
-            found, others, remarks = survey(root.path, ids)
+            found, others, remarks = survey(root.path, ids, withheld)
             kinds |= {k: v for k, v in found.items() if fold(k) not in (*map(fold, kinds), *lists)}
             unread += others
             notes += remarks
@@ -126,16 +128,13 @@ def _modalities(
     return modalities, [name for name in dict.fromkeys(unread) if name not in kinds], notes
 
 
-def _mapped_kind(export: Export, name: str) -> str:
-    matches, array = export.matches(name), export.keys(name).array
-    if not matches:
-        raise UserError(
-            f"There is no {export.describe(name)}, which the mapping gives for '{name}'. Mend the path."
-        )
-    paths = [match.path for match in matches]
-    if paths[0].is_dir() and "id" not in matches[0].slots:
-        paths = visible(paths[0])
-    return kind_of([path / array if array else path for path in paths])
+def _withholders(subjects: Sequence[Table]) -> dict[str, set[str]]:
+    """By each folded name in the `withheld` column, the ids that withhold it, as their files have them."""
+    columns = [table.text(at) for table in subjects if (at := table.find_fixed("withheld")) is not None]
+    names = sorted({fold(name) for cells in columns for cell in set(cells) for name in cell.split("|")})
+    roster = joined_roster(subjects, lambda table: unlabelled_roster(table, names))
+    ids = np.array([subject.removeprefix(t.prefix) for t in subjects for subject in t.ids], object)
+    return {name: set(ids[shut]) for name, shut in zip(names, roster.withheld.T, strict=True)}
 
 
 def _variants(exports: Sequence[Export], name: str) -> dict[str, Any]:

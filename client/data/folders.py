@@ -16,7 +16,7 @@ from fedquilt.client.data.tables import TEXT
 from fedquilt.client.images.cache import FeatureCache
 from fedquilt.client.images.extra import require_imaging
 from fedquilt.client.images.files import FORMS, by_subject, is_empty
-from fedquilt.shared_models.errors import listing
+from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Modality
 
 
@@ -69,6 +69,11 @@ def open_folders(export: Export, name: str, skipped: Collection[str] = ()) -> li
         own = [match for match in matches if export.site_of(name, match) == site]
         entries, others = [], []
         for match in own:
+            if "id" not in match.slots and match.path.is_file():
+                raise UserError(
+                    f"{match.path} is a file, where '{name}' needs a folder of {kind}s. Name the folder, "
+                    "or put {id} in the path where the subject's id stands."
+                )
             named, rest = (
                 ({match.slots["id"]: [match.path]}, [])
                 if "id" in match.slots

@@ -30,6 +30,10 @@ _PARQUET_ROWS_AT_ONCE = 1_024
 Records = Iterator[tuple[int, list[str]]]
 
 
+class NoHeader(UserError):
+    """No row at the top of a file has the name that was looked for."""
+
+
 @dataclass(frozen=True)
 class Heading:
     """How to find a file's header."""
@@ -95,7 +99,7 @@ def _find_header(lines: list[str], heading: Heading, path: Path) -> tuple[int, s
 
 def _no_header(path: Path, heading: Heading, first: str) -> UserError:
     found = f"It starts with {quoted(first)}" if first else "It is empty"
-    return UserError(
+    return NoHeader(
         f"{path} has no header with a '{heading.anchors[0]}' column. {found}. Name the columns in the first "
         "row, separated by commas, semicolons or tabs, or give the file's own 'id' or 'header' in 'mapping'."
     )

@@ -16,7 +16,7 @@ from fedquilt.client.data.mapping import study_ids
 from fedquilt.client.data.matching import match_ids
 from fedquilt.client.data.sources import Export
 from fedquilt.client.data.tables import TEXT, quoted, require_size
-from fedquilt.client.data.variants import is_canonical, overlap, placed, sketch
+from fedquilt.client.data.variants import hashes, is_canonical, overlap, placed, sketch
 from fedquilt.client.extras import require_extra
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Modality, fold
@@ -44,6 +44,10 @@ class GenotypeFile:
     def used(self) -> np.ndarray:
         ids = self.variants.ids
         return np.flatnonzero([self.panel is None or each.lower() in self.panel for each in ids])
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return hashes(self.used_ids)
 
     @property
     def used_ids(self) -> list[str]:
@@ -74,6 +78,7 @@ def read_genotypes(
     """The modality's [subjects, width], and notes. Its files may differ in subjects, variants or both."""
     sums, calls = np.zeros((2, len(roster), modality.width))
     notes = []
+    earlier: list[tuple[GenotypeFile, np.ndarray]] = []
     with Faults() as faults:
         for site in dict.fromkeys(file.site for file in files):
             with faults.gathering():
@@ -87,6 +92,9 @@ def read_genotypes(
                         f"{file.origin} has {quoted(file.ids[rows][repeated][0])} twice. Keep one."
                     )
                 notes += remarks
+                if modality.features and calls[places[rows], 0].any():
+                    _require_other_variants(file, places[rows], earlier, roster)
+                earlier.append((file, places[rows]))
                 if len(rows):
                     own_sums, own_calls = _reduced(file, rows, modality)
                     sums[places[rows]] += own_sums
@@ -97,6 +105,21 @@ def read_genotypes(
         variant = list(modality.columns)[(calls > 1).any(axis=0).argmax()]
         raise UserError(f"{listing(file.origin for file in files)}: '{variant}' is there twice. Keep one.")
     return np.where(calls > 0, sums + 1, np.nan), notes
+
+
+def _require_other_variants(
+    file: GenotypeFile, places: np.ndarray, earlier: Sequence[tuple[GenotypeFile, np.ndarray]], roster: Roster
+) -> None:
+    """A subject's variant in two files would be added to its feature twice."""
+    for other, theirs in earlier:
+        if (
+            len(both := np.intersect1d(places, theirs))
+            and (twice := np.isin(file.hashes, other.hashes)).any()
+        ):
+            raise UserError(
+                f"{other.origin} and {file.origin} both have {quoted(file.used_ids[twice.argmax()])} for "
+                f"{quoted(roster.ids[both[0]])}. Keep each subject's variant in one, or name fewer files."
+            )
 
 
 def _reduced(file: GenotypeFile, rows: np.ndarray, modality: Modality) -> tuple[np.ndarray, np.ndarray]:
@@ -148,6 +171,12 @@ def _compare(files: Sequence[GenotypeFile], modality: Modality) -> list[str]:
         "If 'var' has them, name its columns under 'alleles' in 'mapping'."
         for file in files
         if not any(file.variants.counted)
+    ]
+    notes += [
+        f"{file.origin} does not name its alleles by their bases, so sites may count different ones. "
+        "Write them as A, C, G and T, such as with plink --alleleACGT or --update-alleles."
+        for file in files
+        if {"2", "B"} & {*file.variants.counted, *file.variants.other}
     ]
     if not modality.features:
         held = set(map(str.lower, ids))

@@ -138,6 +138,14 @@ def _hot(table: Table, rule: ColumnMapping) -> np.ndarray:
 
 
 def _from_lists(table: Table, path: Path, keys: FileKeys) -> np.ndarray:
+    names = read_lists(path, keys, table.prefix)
+    if len(table) and names and names.keys().isdisjoint(table.ids):
+        raise UserError(f"{path}: no id is among those of {table.origin}. Write them the same way in both.")
+    return np.array([" + ".join(names.get(subject, ())) for subject in table.ids], TEXT)
+
+
+def read_lists(path: Path, keys: FileKeys, prefix: str) -> dict[str, dict[str, None]]:
+    """By id, the names of the JSON file's lists that hold it."""
     require_size(path, size=path.stat().st_size)
     try:
         lists = json.loads(path.read_text(encoding="utf-8-sig"), parse_int=str)
@@ -147,8 +155,6 @@ def _from_lists(table: Table, path: Path, keys: FileKeys) -> np.ndarray:
         raise UserError(f'{path} does not hold named lists of ids. Write it like {{"test": ["a", "b"]}}.')
     names: dict[str, dict[str, None]] = {}
     for name, ids in lists.items():
-        for subject in study_ids(np.array([str(each).strip() for each in ids], TEXT), keys, table.prefix):
+        for subject in study_ids(np.array([str(each).strip() for each in ids], TEXT), keys, prefix):
             names.setdefault(subject, {})[name] = None
-    if len(table) and names.keys().isdisjoint(table.ids):
-        raise UserError(f"{path}: no id is among those of {table.origin}. Write them the same way in both.")
-    return np.array([" + ".join(names.get(subject, ())) for subject in table.ids], TEXT)
+    return names

@@ -12,7 +12,7 @@ from fedquilt.client.data.mapping import no_source
 from fedquilt.client.data.matching import match_ids
 from fedquilt.client.data.sources import SUBJECTS
 from fedquilt.client.data.tables import Table, quoted
-from fedquilt.client.data.visits import latest_rows
+from fedquilt.client.data.visits import latest_rows, not_superseded
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Modality
 from fedquilt.shared_models.study.mapping import TableMapping
@@ -43,6 +43,7 @@ def read_measurements(
     names = list(modality.columns)
     values, notes = np.full((len(roster), len(names)), np.nan), []
     held = [[index for index, name in enumerate(names) if each.find(name) is not None] for each in tables]
+    parts: dict[tuple[int, ...], list[tuple[Table, np.ndarray]]] = {}  # by the columns that they hold
     with Faults() as faults:
         for table, columns in zip(tables, held, strict=True):
             if not columns and table.wide:
@@ -53,16 +54,35 @@ def read_measurements(
                 faults.add(error)
             with faults.gathering():
                 table, places, remarks = allowed_rows(table, keys, roster, allowed, faults)
-                declared = {names[index]: modality.columns[names[index]] for index in columns}
-                read, outside = read_values(table, declared, faults)
-                notes += remarks + outside
-                if np.isnan(read).all():
-                    notes.append(f"{table.origin} has no values for the subjects that may use it.")
-                cells = np.ix_(places, np.array(columns, int))
-                if len(tables) > 1:
-                    read = _joined(table, list(declared), read, values[cells])
-                values[cells] = read
+                parts.setdefault(tuple(columns), []).append((table, places))
+                notes += remarks
+        for indices, files in parts.items():
+            declared = {names[index]: modality.columns[names[index]] for index in indices}
+            for table, places in _current(files, keys, faults):
+                with faults.gathering():
+                    read, outside = read_values(table, declared, faults)
+                    notes += outside
+                    if np.isnan(read).all():
+                        notes.append(f"{table.origin} has no values for the subjects that may use it.")
+                    cells = np.ix_(places, np.array(indices, int))
+                    if len(tables) > 1:
+                        read = _joined(table, list(declared), read, values[cells])
+                    values[cells] = read
     return values, notes
+
+
+def _current(
+    files: list[tuple[Table, np.ndarray]], keys: TableMapping, faults: Faults
+) -> list[tuple[Table, np.ndarray]]:
+    """Tables of the same columns and their places, without the visits that a later one follows."""
+    if not keys.latest or len(files) == 1:
+        return files
+    with faults.gathering():
+        kept = zip(files, not_superseded([table for table, _ in files], keys), strict=True)
+        return [
+            (each.take(rows), places[rows]) for (each, places), rows in kept if len(rows) or not len(each)
+        ]
+    return []
 
 
 def _absent_columns(

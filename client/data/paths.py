@@ -52,7 +52,7 @@ def _within(above: Match, segment: str, suffixes: Sequence[str]) -> list[Match]:
 
 def named(folder: Path, name: str, suffixes: Sequence[str]) -> list[Path]:
     """The entry of exactly that name, or else the one in another case or with another of `suffixes`."""
-    if name == ".." or "/" in name or "\\" in name:
+    if name in (".", "..") or "/" in name or "\\" in name:
         return []
     if (folder / name).exists() or (folder / name).is_symlink():
         return [folder / name]

@@ -16,6 +16,7 @@ from fedquilt.client.data.folders import FolderReader, open_folders
 from fedquilt.client.data.genotypes import open_genotypes, read_genotypes
 from fedquilt.client.data.matching import AS_TEXT, some_ids
 from fedquilt.client.data.measurements import read_measurements
+from fedquilt.client.data.omissions import omissions
 from fedquilt.client.data.roster import labelled_roster, unlabelled_roster
 from fedquilt.client.data.sources import Export, Source, exports_of
 from fedquilt.client.data.subjects import joined_roster, subject_tables
@@ -74,7 +75,7 @@ def read_cohort(
     """
     exports = _exports(source, study, mapping)
     allowed = ~roster.withheld if allowed is None else allowed & ~roster.withheld
-    notes = []
+    notes = [note for export in exports for note in omissions(export, roster)]
     if (unlabelled := roster.labels == UNLABELLED).any():
         notes.append(f"No label, so neither trained on nor tested: {some_ids(roster.ids[unlabelled])}.")
     images = FolderReader(source, roster, encode, training=True)
@@ -109,7 +110,9 @@ def read_for_prediction(source: Source, study: Protocol, *, mapping: SiteMapping
         others = some_ids(roster.ids[len(listed) :])
         notes.append(f"Not in {tables[0].origin}, so predicted with nothing withheld: {others}. {AS_TEXT}")
     for export in exports[1:]:
-        shared = any(file.site is None for each, file in held if each.site == export.site)
+        shared = any(
+            file.site is None for each, file in held if each.site == export.site and not each.is_plain
+        )
         if shared and roster.sites is not None and (unplaced := roster.sites == "").any():
             raise UserError(
                 f"Site '{export.site}' has its own mapping, and no site is known for "

@@ -90,12 +90,16 @@ def _labels(table: Table, classes: Sequence[str], faults: Faults) -> np.ndarray:
 
 
 def site_names(table: Table) -> np.ndarray | None:
-    """Names that differ only by case or spaces are one site, spelt as most of its rows spell it."""
     at = table.find_fixed("site")
     if at is None:
         return None if table.site is None else np.full(len(table), table.site, object)
     cells = table.text(at)
-    codes, names = distinct(np.where(cells == "", table.site or "", cells))
+    return one_spelling(np.where(cells == "", table.site or "", cells))
+
+
+def one_spelling(sites: np.ndarray) -> np.ndarray | None:
+    """Names that differ only by case or spaces are one site, spelt as most of its rows spell it."""
+    codes, names = distinct(sites)
     spelling: dict[str, str] = {}
     for _, name in sorted(zip(-np.bincount(codes), names, strict=True)):
         spelling.setdefault(fold(name), " ".join(name.split()))

@@ -60,6 +60,10 @@ class Export:
     exact: bool = False  # the mapping was given for these very files
     _wide: dict[tuple[Path, Heading], Table] = field(default_factory=dict)  # parsed once for all modalities
 
+    @property
+    def is_plain(self) -> bool:
+        return not self.mapping.model_dump(exclude_defaults=True)
+
     def members(self, sites: np.ndarray | None, count: int) -> np.ndarray:
         """Which subjects this mapping is for."""
         if sites is None or not (self.site or self.others):
@@ -81,6 +85,9 @@ class Export:
     def kind(self, name: str) -> str:
         return self.modalities[name].kind if name in self.modalities else "table"
 
+    def suffixes(self, name: str) -> tuple[str, ...]:
+        return {"table": SUFFIXES, "genotypes": GENOTYPE_SUFFIXES}.get(self.kind(name), ())
+
     def describe(self, name: str) -> str:
         """How a message names files that may not be there."""
         if not isinstance(self.source, Path):
@@ -93,8 +100,7 @@ class Export:
         """The files or folders, except those of the `skipped` sites. None is opened."""
         if not isinstance(self.source, Path):
             return []
-        suffixes = {"table": SUFFIXES, "genotypes": GENOTYPE_SUFFIXES}.get(self.kind(name), ())
-        files, default = self.keys(name).file, self._files(name)[0]
+        files, default, suffixes = self.keys(name).file, self._files(name)[0], self.suffixes(name)
         found: dict[Path, Match] = {}
         for root in self.roots(self.site):
             # A modality's name is taken literally, so that a study cannot reach other files by it.
@@ -146,8 +152,9 @@ class Export:
 
     def fitting(self, name: str) -> "Export":
         """This export, or the plain layout where the files are evidently in that one."""
-        plain = replace(self, mapping=SiteMapping())
-        if self.exact or not self.mapping.model_dump(exclude_defaults=True):
+        common = self.common and replace(self.common, mapping=SiteMapping())
+        plain = replace(self, mapping=SiteMapping(), common=common)
+        if self.exact or self.is_plain:
             return self
         if isinstance(self.source, Path):
             own, usual = ([match.path for match in each.matches(name)] for each in (self, plain))

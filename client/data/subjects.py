@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cohort import Roster
-from fedquilt.client.data.formats import SUFFIXES, Heading, read_table
+from fedquilt.client.data.formats import SUFFIXES, Heading, NoHeader, read_table
 from fedquilt.client.data.mapping import no_source
 from fedquilt.client.data.paths import named
-from fedquilt.client.data.roster import by_patient, site_names
+from fedquilt.client.data.roster import by_patient, one_spelling, site_names
 from fedquilt.client.data.sources import SUBJECTS, Export
 from fedquilt.client.data.tables import TEXT, Table, quoted
 from fedquilt.client.data.visits import latest_rows
@@ -20,7 +20,7 @@ from fedquilt.shared_models.errors import UserError
 
 def subject_tables(exports: Sequence[Export], labelled: bool = True) -> list[Table]:
     """Each export's tables, with a row for each subject that it is for."""
-    found = []
+    found, parts = [], []
     for export in exports:
         export = export if labelled else _without_labels(export, sites=len(exports) > 1)
         keys, own = export.keys(SUBJECTS), []
@@ -30,7 +30,8 @@ def subject_tables(exports: Sequence[Export], labelled: bool = True) -> list[Tab
                 if table.find_fixed(name) is None:
                     raise no_source(table, name, rule)
             if len(exports) > 1:
-                table = table.take(np.flatnonzero(export.members(site_names(table), len(table))))
+                parts.append((table, rows := export.members(site_names(table), len(table))))
+                table = table.take(np.flatnonzero(rows))
             if len(table) or len(exports) == 1:
                 own.append(latest_rows(_with_all_refusals(table) if keys.latest else table, keys))
         if labelled and export.site and not own:
@@ -39,6 +40,7 @@ def subject_tables(exports: Sequence[Export], labelled: bool = True) -> list[Tab
                 "Mend the name, or name the sites by a 'site' column or by '{site}' in a path."
             )
         found += own
+    _refuse_unread_rows(parts)
     if labelled and not found:
         raise UserError(
             f"{exports[0].describe(SUBJECTS)} is missing. Add it, with the columns subject_id and label."
@@ -69,18 +71,28 @@ def joined_roster(tables: Sequence[Table], read: Callable[[Table], Roster]) -> R
             "another file. Give all of a patient's rows one split."
         )
     sites = np.concatenate([np.full(len(p), "", object) if p.sites is None else p.sites for p in parts])
-    return Roster(
-        ids, patients, labels, sites if any(sites) else None, agreed, by_patient(withheld, patients)
-    )
+    return Roster(ids, patients, labels, one_spelling(sites), agreed, by_patient(withheld, patients))
+
+
+def _refuse_unread_rows(parts: Sequence[tuple[Table, np.ndarray]]) -> None:
+    """Each table comes with the rows that its export is for. A row of a site's file must be some export's."""
+    for table, own in parts:
+        if table.site and not own.all():
+            read = np.concatenate([each.rows[rows] for each, rows in parts if each.origin == table.origin])
+            if len(left := np.setdiff1d(table.rows, read)):
+                raise UserError(
+                    f"{table.origin}, row {left[0]}: it is a file of {table.site}, and this subject is at "
+                    "another site. Move the row, or mend the site's name."
+                )
 
 
 def _refuse_unread_consent(export: Export) -> None:
     """A plain subjects.csv beside the mapped file is not read, so it must not be where consent is kept."""
-    if not export.keys(SUBJECTS).file:
+    if not isinstance(export.source, Path) or not (export.keys(SUBJECTS).file or export.mapping.folder):
         return
     mapped = {match.path for match in export.matches(SUBJECTS)}
-    roots = export.roots(export.site)
-    for path in {path for root in roots for path in named(root.path, f"{SUBJECTS}.csv", SUFFIXES)} - mapped:
+    roots = [root.path for root in export.roots(export.site)] + [export.source] * (export.common is None)
+    for path in {path for root in roots for path in named(root, f"{SUBJECTS}.csv", SUFFIXES)} - mapped:
         if _has_consent(path):
             raise UserError(
                 f"{path} has a 'withheld' column, but the subjects come from {export.describe(SUBJECTS)}. "
@@ -89,9 +101,10 @@ def _refuse_unread_consent(export: Export) -> None:
 
 
 def _has_consent(path: Path) -> bool:
+    """A file that cannot be read is an error, since it may have."""
     try:
         return read_table(path, Heading(("withheld",))).find_fixed("withheld") is not None
-    except UserError:
+    except NoHeader:
         return False
 
 

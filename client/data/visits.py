@@ -1,12 +1,15 @@
 """Of a subject's several rows, the latest."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cells import MISSING_WORDS, among
 from fedquilt.client.data.numerals import parse_numbers
-from fedquilt.client.data.tables import Table, quoted
-from fedquilt.shared_models.errors import UserError, suggest
+from fedquilt.client.data.tables import ID, Table, quoted
+from fedquilt.shared_models.errors import UserError, listing, suggest
 from fedquilt.shared_models.study.mapping import FileKeys
 
 _DAYS = (
@@ -14,6 +17,8 @@ _DAYS = (
     *("%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
 )
 _FORMATS = ("ISO8601", *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S")))
+# Dates that read as numbers: 013124 in some order, and 12.2023 for a month.
+_DATE_AS_NUMBER = re.compile(r"\d{6,}|(0?[1-9]|1[0-2])[.,](19|20)\d\d")
 
 
 def latest_rows(table: Table, keys: FileKeys) -> Table:
@@ -21,21 +26,43 @@ def latest_rows(table: Table, keys: FileKeys) -> Table:
     if not keys.latest or table.ragged.any():
         return table
     positions = [_position(table, name) for name in keys.latest]
-    repeated = pd.Index(table.ids, dtype=object).duplicated(keep=False) & (table.ids != "")
-    if not repeated.any():
+    if not (repeated := _repeated(table)).any():
         return table
     visits = table.take(np.flatnonzero(repeated))
-    owners, _ = pd.factorize(visits.ids)
-    times = np.array([_times(visits, at, keys) for at in positions])
-    order = np.lexsort((*times[::-1], owners))
-    ends = np.flatnonzero(np.diff(owners[order], append=-1))
-    last, before = order[ends], order[ends - 1]
+    times, last, before = _last_two(visits, positions, keys)
     if keys.ties == "error" and (tied := (times[:, last] == times[:, before]).all(0)).any():
         row, other = last[tied.argmax()], before[tied.argmax()]
         problem = f"{quoted(visits.ids[row])} has a visit as late in row {visits.rows[other]}"
         advice = "Remove one, add a column to 'latest' that tells them apart, or set 'ties: last'"
         raise visits.fault(row, positions[0], f"{problem}. {advice}")
     return table.take(np.sort(np.concatenate([np.flatnonzero(~repeated), np.flatnonzero(repeated)[last]])))
+
+
+def not_superseded(tables: Sequence[Table], keys: FileKeys) -> list[np.ndarray]:
+    """Of tables with a row per subject, such as yearly exports: the rows with no later visit in another."""
+    own = [(table.id_column, *(_position(table, name) for name in keys.latest)) for table in tables]
+    columns = tuple(np.concatenate(list(map(Table.text, tables, ats))) for ats in zip(*own, strict=True))
+    rows, origin = np.concatenate([table.rows for table in tables]), listing(t.origin for t in tables)
+    stacked = Table(origin, (ID, *keys.latest), columns, rows, np.zeros(len(rows), bool))
+    kept = np.ones(len(stacked), bool)
+    if (repeated := _repeated(stacked)).any():
+        visits = stacked.take(np.flatnonzero(repeated))
+        times, last, _ = _last_two(visits, range(1, len(columns)), keys)
+        kept[repeated] = (times == times[:, last[pd.factorize(visits.ids)[0]]]).all(0)
+    return [np.flatnonzero(part) for part in np.split(kept, np.cumsum(list(map(len, tables)))[:-1])]
+
+
+def _repeated(table: Table) -> np.ndarray:
+    return pd.Index(table.ids, dtype=object).duplicated(keep=False) & (table.ids != "")
+
+
+def _last_two(visits: Table, positions: Sequence[int], keys: FileKeys) -> tuple[np.ndarray, ...]:
+    """The times [columns, rows], and by subject as first seen, its last row and the one before that."""
+    owners, _ = pd.factorize(visits.ids)
+    times = np.array([_times(visits, at, keys) for at in positions])
+    order = np.lexsort((*times[::-1], owners))
+    ends = np.flatnonzero(np.diff(owners[order], append=-1))
+    return times, order[ends], order[ends - 1]
 
 
 def _position(table: Table, name: str) -> int:
@@ -52,8 +79,8 @@ def _times(table: Table, at: int, keys: FileKeys) -> np.ndarray:
     filled = np.flatnonzero(~among(cells, (*MISSING_WORDS, *keys.missing)))
     times = np.full(len(table), -np.inf)
     numbers = parse_numbers(cells[filled], ".")
-    # A long run of digits, such as 01022024, is a date in some order.
-    counted = keys.date_format is None and (np.abs(numbers) < 1e5).all()
+    dated = keys.date_format or (len(filled) and all(map(_DATE_AS_NUMBER.fullmatch, cells[filled])))
+    counted = not dated and (np.abs(numbers) < 1e5).all()
     times[filled] = numbers if counted else _dates(table.take(filled), at, keys.date_format)
     return times
 
