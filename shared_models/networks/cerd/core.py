@@ -44,7 +44,7 @@ class Cerd(Core):
     def scale_stand_ins(self, factors: Tensor) -> None:
         if isinstance(self.fill, Generators) and self.fill.stand_in is not None:
             for parameter in self.fill.stand_in.parameters():
-                parameter *= factors[:, None, None]
+                parameter.mul_(factors[:, None, None])
 
     def forward(self, batch: Batch, rows: Rows) -> Output:
         visible = drop_modalities(batch.present, self.settings.modality_dropout, rows)
