@@ -1,6 +1,7 @@
 """A site's records in SQLite, which must never silently start again from nothing."""
 
 import sqlite3
+import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -29,16 +30,19 @@ class Database:
 
     @classmethod
     def create(cls, path: Path) -> Self:
-        """An empty one. It appears whole or not at all, and never replaces another."""
+        """An empty one. It never replaces another, and half of one is never taken for sound."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        partial.unlink(missing_ok=True)
+        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
         partial.touch(PRIVATE_FILE)
-        with closing(sqlite3.connect(partial)) as database:
-            database.executescript(f"{cls.schema} PRAGMA user_version = {cls.format};")
-        if path.exists():
-            raise UserError(f"{path} exists already, and a {cls.kind} is never replaced.")
-        partial.rename(path)
+        try:
+            with closing(sqlite3.connect(partial)) as database:
+                database.executescript(f"{cls.schema} PRAGMA user_version = {cls.format};")
+            path.touch(PRIVATE_FILE, exist_ok=False)  # only one of two creators gets past this
+            partial.replace(path)
+        except FileExistsError:
+            raise UserError(f"{path} exists already, and a {cls.kind} is never replaced.") from None
+        finally:
+            partial.unlink(missing_ok=True)
         return cls(path)
 
     @contextmanager

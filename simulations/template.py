@@ -11,8 +11,8 @@ from fedquilt.client.data.numerals import parse_number
 from fedquilt.client.data.sources import SUBJECTS, check_source
 from fedquilt.client.data.writing import write_table
 from fedquilt.client.extras import require_extra
-from fedquilt.client.images.extra import require_imaging
 from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.imaging import require_imaging
 from fedquilt.shared_models.storage import write_whole
 from fedquilt.shared_models.study import Column, Modality, Study, dump_study, parse_study, resolved
 from fedquilt.simulations.assignment import site_names

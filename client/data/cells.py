@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from fedquilt.client.data.faults import Faults
+from fedquilt.client.data.faults import DataError, Faults
 from fedquilt.client.data.numerals import decimal_mark, is_ambiguous, parse_number, parse_numbers
 from fedquilt.client.data.tables import Table, quoted
 from fedquilt.shared_models.errors import listing, suggest
@@ -84,8 +84,8 @@ def _categories(table: Table, at: int, column: Column) -> np.ndarray:
     unknown = codes == UNKNOWN
     if unknown.any() and not column.other:
         cell = cells[unknown.argmax()]
-        raise table.fault(
-            unknown.argmax(),
+        raise table.bad_rows(
+            unknown,
             at,
             f"{quoted(cell)} is not a declared category{nor_others(cells[unknown])}. "
             f"{suggest(cell, categories)} Or add it to the column's 'categories' or 'missing' in the study, "
@@ -102,7 +102,9 @@ def _numbers(table: Table, at: int, column: Column, mark: str | None) -> np.ndar
         unread = np.flatnonzero(np.isnan(values) & (cells != ""))
         stray = unread[~among(cells[unread], (*MISSING_WORDS, *column.missing))]
         if len(stray):
-            raise table.fault(stray[0], at, _why_not_a_number(cells[stray[0]], len(stray)))
+            fault = table.fault(stray[0], at, _why_not_a_number(cells[stray[0]], len(stray)))
+            # Whether a cell is ambiguous depends on other subjects' cells, so that is the file's fault.
+            raise DataError(str(fault), (table.ids[row] for row in stray if not is_ambiguous(cells[row])))
     else:
         values = cells.astype(float)
     for code in column.missing:
@@ -115,7 +117,7 @@ def _numbers(table: Table, at: int, column: Column, mark: str | None) -> np.ndar
         values = values * factor + offset
     if (huge := np.abs(values) > LARGEST).any():
         problem = f"{quoted(cells[huge.argmax()])} is not a number between -{LARGEST:g} and {LARGEST:g}"
-        raise table.fault(huge.argmax(), at, f"{problem}. Empty the cell, or use a larger unit")
+        raise table.bad_rows(huge, at, f"{problem}. Empty the cell, or use a larger unit")
     return values
 
 

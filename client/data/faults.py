@@ -11,9 +11,10 @@ MOST_SHOWN = 50
 
 
 class DataError(UserError):
-    """One or more faults in the files."""
+    """One or more faults in the files. `subjects` are the ids of those whose own rows or images are bad."""
 
-    def __init__(self, faults: Iterable[str] | str) -> None:
+    def __init__(self, faults: Iterable[str] | str, subjects: Iterable[str] = ()) -> None:
+        self.subjects = frozenset(subjects)
         self.faults = (faults,) if isinstance(faults, str) else tuple(dict.fromkeys(faults))
         count = len(self.faults)
         rest = [f"And {count - MOST_SHOWN:,} more."] if count > MOST_SHOWN else []
@@ -26,9 +27,11 @@ class Faults:
 
     def __init__(self) -> None:
         self.found: list[str] = []
+        self._subjects: set[str] = set()
 
     def add(self, error: UserError) -> None:
         self.found += error.faults if isinstance(error, DataError) else [str(error)]
+        self._subjects |= error.subjects if isinstance(error, DataError) else set()
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -45,4 +48,4 @@ class Faults:
         if self.found and (error is None or isinstance(error, UserError)):
             if error is not None:
                 self.add(error)
-            raise DataError(self.found) from None
+            raise DataError(self.found, self._subjects) from None

@@ -14,9 +14,9 @@ from fedquilt.client.data.matching import match_ids
 from fedquilt.client.data.sources import Export, Source
 from fedquilt.client.data.tables import TEXT
 from fedquilt.client.images.cache import FeatureCache
-from fedquilt.client.images.extra import require_imaging
 from fedquilt.client.images.files import FORMS, by_subject, is_empty
 from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.imaging import require_imaging
 from fedquilt.shared_models.study import Modality
 
 
@@ -48,7 +48,7 @@ class Folder:
         subjects, lacking = set(roster.ids), set(roster.ids[allowed]) - self.found.keys()
         strays = []
         for path in self.others:
-            names = {path.name, path.stem, Path(path.stem).stem}
+            names = _possible_ids(path)
             if names & lacking:
                 faults[path] = f"is not {FORMS[self.kind]}"
             elif not names & subjects:
@@ -58,6 +58,15 @@ class Folder:
         if not paths:
             notes.append(f"{self.origin} has no {self.kind} of the subjects that may use it.")
         return paths, faults, notes
+
+    def owners(self, paths: Collection[Path]) -> set[str]:
+        """The ids that any of these files may be for."""
+        named = {subject for subject, own in self.found.items() if any(path in paths for path in own)}
+        return named.union(*(_possible_ids(path) for path in self.others if path in paths))
+
+
+def _possible_ids(path: Path) -> set[str]:
+    return {path.name, path.stem, Path(path.stem).stem}
 
 
 def open_folders(export: Export, name: str, skipped: Collection[str] = ()) -> list[Folder]:
@@ -101,6 +110,7 @@ class FolderReader:
     noised: dict[str, np.ndarray] = field(default_factory=dict)
     paths: dict[str, np.ndarray] = field(default_factory=dict)
     _faults: dict[Path, str] = field(default_factory=dict)
+    _folders: list[Folder] = field(default_factory=list)
 
     def read(
         self,
@@ -119,6 +129,7 @@ class FolderReader:
         paths: dict[int, Path] = {}
         notes = []
         for folder, allowed in folders:
+            self._folders.append(folder)
             found, faults, remarks = folder.locate(self.roster, allowed)
             twice = {
                 found[at]: f"is for the same subject as {paths[at]}" for at in found.keys() & paths.keys()
@@ -156,4 +167,7 @@ class FolderReader:
             advice = (
                 "Export each again, within the limits, or remove it so that its subject lacks the modality:"
             )
-            raise DataError("\n  ".join([f"{count} cannot be used. {advice}", *lines]))
+            owners = set(self.roster.ids) & set().union(
+                *(each.owners(self._faults) for each in self._folders)
+            )
+            raise DataError("\n  ".join([f"{count} cannot be used. {advice}", *lines]), owners)

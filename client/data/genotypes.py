@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cohort import Roster
-from fedquilt.client.data.faults import Faults
+from fedquilt.client.data.faults import DataError, Faults
 from fedquilt.client.data.formats import as_damaged
 from fedquilt.client.data.genotype_files import H5ad, Plink, Variants
 from fedquilt.client.data.mapping import study_ids
@@ -88,8 +88,9 @@ def read_genotypes(
                 places, remarks = match_ids(file.origin, file.ids, roster, file.site)
                 rows = np.flatnonzero((places >= 0) & allowed[places])
                 if (repeated := pd.Index(places[rows]).duplicated()).any():
-                    raise UserError(
-                        f"{file.origin} has {quoted(file.ids[rows][repeated][0])} twice. Keep one."
+                    raise DataError(
+                        f"{file.origin} has {quoted(file.ids[rows][repeated][0])} twice. Keep one.",
+                        file.ids[rows][repeated],
                     )
                 notes += remarks
                 if modality.features and calls[places[rows], 0].any():
@@ -149,10 +150,11 @@ def _reduced(file: GenotypeFile, rows: np.ndarray, modality: Modality) -> tuple[
             block[uncalled] = 0
             if block.min() < -1 or block.max() > 1:
                 variant, subject = np.argwhere(np.abs(block) > 1)[0]
-                raise UserError(
+                raise DataError(
                     f"{file.origin}: {quoted(file.ids[rows[subjects][subject]])} has "
                     f"{block[variant, subject] + 1:g} for {quoted(variants.ids[start + variant])}. "
-                    "Write a dosage from 0 to 2, or NaN where there is no call."
+                    "Write a dosage from 0 to 2, or NaN where there is no call.",
+                    file.ids[rows[subjects]][(np.abs(block) > 1).any(0)],
                 )
             sums[:, subjects] += own @ block
             if modality.features:

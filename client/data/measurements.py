@@ -106,5 +106,6 @@ def _joined(table: Table, names: list[str], read: np.ndarray, earlier: np.ndarra
     if (clash := np.abs(read - earlier) > 0).any():
         row, column = np.argwhere(clash)[0]
         problem = f"another of the modality's files gives {quoted(table.ids[row])} a different value"
-        raise table.fault(row, table.require(names[column]), f"{problem}. Keep one, or name fewer files")
+        advice = "Keep one, or name fewer files"
+        raise table.bad_rows(clash.any(1), table.require(names[column]), f"{problem}. {advice}")
     return np.where(np.isnan(read), earlier, read)

@@ -3,7 +3,7 @@
 Each function reads by the study's `mapping`, unless it is given another, such as a hospital's own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,20 +37,33 @@ class _Opened:
 
 
 def read_roster(
-    source: Source, study: Protocol, *, mapping: SiteMapping | None = None, faults: Faults | None = None
+    source: Source,
+    study: Protocol,
+    *,
+    mapping: SiteMapping | None = None,
+    faults: Faults | None = None,
+    without: Collection[str] = (),
 ) -> Roster:
     """The subjects, sorted by id so that the order of rows cannot change a model.
 
     Faults in labels and splits go to `faults` if it is given, so that the modalities can be checked too.
+    The rows of the ids `without` are not judged: they come last, with no label and everything withheld.
     """
-    return roster_of(_exports(source, study, mapping), study.classes, list(study.modalities), faults)
+    roster = roster_of(
+        _exports(source, study, mapping), study.classes, list(study.modalities), faults, without
+    )
+    return _with_left_out(roster, np.array(sorted(without), object)) if without else roster
 
 
 def roster_of(
-    exports: Sequence[Export], classes: Sequence[str], modalities: Sequence[str], faults: Faults | None = None
+    exports: Sequence[Export],
+    classes: Sequence[str],
+    modalities: Sequence[str],
+    faults: Faults | None = None,
+    without: Collection[str] = (),
 ) -> Roster:
     with Faults() as own:
-        tables = subject_tables(exports)
+        tables = subject_tables(exports, without=without)
         roster = joined_roster(
             tables, lambda table: labelled_roster(table, classes, modalities, faults or own)
         )
@@ -205,6 +218,18 @@ def _conversions(opened: Mapping[str, list[_Opened]]) -> list[str]:
 def _no_subjects(study: Protocol) -> Roster:
     text, codes = np.empty(0, object), np.empty(0, int)
     return Roster(text, text, codes, None, codes, np.empty((0, len(study.modalities)), bool))
+
+
+def _with_left_out(roster: Roster, ids: np.ndarray) -> Roster:
+    """They stay listed, so that a file that holds only them is not taken for one with the wrong ids."""
+    return Roster(
+        np.concatenate([roster.ids, ids]),
+        np.concatenate([roster.patients, ids]),
+        np.pad(roster.labels, (0, len(ids)), constant_values=UNLABELLED),
+        None if roster.sites is None else np.concatenate([roster.sites, np.full(len(ids), "", object)]),
+        np.pad(roster.splits, (0, len(ids)), constant_values=UNASSIGNED),
+        np.pad(roster.withheld, ((0, len(ids)), (0, 0)), constant_values=True),
+    )
 
 
 def _extended(roster: Roster, ids: np.ndarray, site: str) -> Roster:

@@ -30,14 +30,18 @@ _CONSENT = re.compile(r"consent(?!.*(date|time|version|age))|optout|optedout|wit
 def unlabelled_roster(table: Table, modalities: Sequence[str]) -> Roster:
     """The subjects in the table's order, with their patients, sites and consent, and nothing else."""
     table.require_sound_rows()
-    patients = table.ids
-    if (at := table.find_fixed("patient_id")) is not None:
-        cells = table.text(at).astype(object)
-        patients = np.where(among(cells, (*MISSING_WORDS, *table.missing)), table.ids, table.prefix + cells)
+    patients = patients_of(table)
     labels, splits = np.full(len(table), UNLABELLED), np.full(len(table), UNASSIGNED)
     return Roster(
         table.ids, patients, labels, site_names(table), splits, _withheld(table, patients, modalities)
     )
+
+
+def patients_of(table: Table) -> np.ndarray:
+    if (at := table.find_fixed("patient_id")) is None:
+        return table.ids
+    cells = table.text(at).astype(object)
+    return np.where(among(cells, (*MISSING_WORDS, *table.missing)), table.ids, table.prefix + cells)
 
 
 def labelled_roster(
@@ -85,7 +89,7 @@ def _labels(table: Table, classes: Sequence[str], faults: Faults) -> np.ndarray:
         cell = cells[unknown.argmax()]
         problem = f"{quoted(cell)} is not one of the study's classes{nor_others(cells[unknown])}."
         advice = f"{suggest(cell, classes)} Or add it to 'classes', or empty the cell"
-        faults.add(table.fault(unknown.argmax(), at, f"{problem} {advice}"))
+        faults.add(table.bad_rows(unknown, at, f"{problem} {advice}"))
     return np.where(codes == MISSING, UNLABELLED, codes.clip(0))
 
 
@@ -114,14 +118,14 @@ def _splits(table: Table, patients: np.ndarray) -> np.ndarray:
     codes = encode(cells, SPLITS, table.missing)
     if (unknown := codes == UNKNOWN).any():
         cell = cells[unknown.argmax()]
-        raise table.fault(unknown.argmax(), at, f"{quoted(cell)} is not a split. {suggest(cell, SPLITS)}")
+        raise table.bad_rows(unknown, at, f"{quoted(cell)} is not a split. {suggest(cell, SPLITS)}")
     splits = by_patient(np.where(codes == MISSING, UNASSIGNED, codes), patients)
     if (torn := (codes != MISSING) & (codes != splits)).any():
         row = torn.argmax()
         other = table.rows[((patients == patients[row]) & (codes == splits[row])).argmax()]
         problem = f"patient {quoted(patients[row])} is in '{SPLITS[codes[row]]}' here"
         elsewhere = f"in '{SPLITS[splits[row]]}' in row {other}"
-        raise table.fault(row, at, f"{problem} and {elsewhere}. Give all of a patient's rows one split")
+        raise table.bad_rows(torn, at, f"{problem} and {elsewhere}. Give all of a patient's rows one split")
     return splits
 
 
@@ -133,13 +137,17 @@ def _withheld(table: Table, patients: np.ndarray, modalities: Sequence[str]) -> 
     positions = {fold(name): index for index, name in enumerate(modalities)}
     codes, cells = distinct(table.text(at))
     named = np.zeros((len(cells), len(modalities)), bool)
+    unknown: dict[int, str] = {}
     for code, cell in enumerate(cells):
         for name in cell.split("|"):
             if fold(name) in positions:
                 named[code, positions[fold(name)]] = True
             elif fold(name) not in MISSING_WORDS:
-                problem = f"{quoted(name)} is not a modality of the study. {suggest(name, modalities)}"
-                raise table.fault((codes == code).argmax(), at, f"{problem} Join several with '|'")
+                unknown.setdefault(code, name)
+    if unknown:
+        name = unknown[min(unknown)]
+        problem = f"{quoted(name)} is not a modality of the study. {suggest(name, modalities)}"
+        raise table.bad_rows(np.isin(codes, list(unknown)), at, f"{problem} Join several with '|'")
     return by_patient(named[codes], patients)
 
 

@@ -1,6 +1,6 @@
 """The subjects' tables of a source, at one site or several, as one roster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cohort import Roster
+from fedquilt.client.data.faults import DataError
 from fedquilt.client.data.formats import SUFFIXES, Heading, NoHeader, read_table
 from fedquilt.client.data.mapping import no_source
 from fedquilt.client.data.paths import named
@@ -18,8 +19,10 @@ from fedquilt.client.data.visits import latest_rows
 from fedquilt.shared_models.errors import UserError
 
 
-def subject_tables(exports: Sequence[Export], labelled: bool = True) -> list[Table]:
-    """Each export's tables, with a row for each subject that it is for."""
+def subject_tables(
+    exports: Sequence[Export], labelled: bool = True, without: Collection[str] = ()
+) -> list[Table]:
+    """Each export's tables, with a row for each subject that it is for, except those of the ids `without`."""
     found, parts = [], []
     for export in exports:
         export = export if labelled else _without_labels(export, sites=len(exports) > 1)
@@ -29,6 +32,10 @@ def subject_tables(exports: Sequence[Export], labelled: bool = True) -> list[Tab
             for name, rule in keys.columns.items():
                 if table.find_fixed(name) is None:
                     raise no_source(table, name, rule)
+            if without:
+                kept = ~pd.Index(table.ids, dtype=object).isin(without) | table.ragged
+                if not len(table := table.take(np.flatnonzero(kept))):
+                    continue
             if len(exports) > 1:
                 parts.append((table, rows := export.members(site_names(table), len(table))))
                 table = table.take(np.flatnonzero(rows))
@@ -60,15 +67,17 @@ def joined_roster(tables: Sequence[Table], read: Callable[[Table], Roster]) -> R
     origins = np.repeat([table.origin for table in tables], list(map(len, parts)))
     if (repeated := pd.Index(ids, dtype=object).duplicated()).any():
         first, second = origins[ids == ids[repeated.argmax()]][:2]
-        raise UserError(
+        raise DataError(
             f"{quoted(ids[repeated.argmax()])} is a subject in both {first} and {second}. Keep one, or, if "
-            "each site numbers its own subjects, set 'local_ids: true' in 'mapping'."
+            "each site numbers its own subjects, set 'local_ids: true' in 'mapping'.",
+            ids[repeated],
         )
     agreed = by_patient(splits, patients)
     if (torn := (splits >= 0) & (splits != agreed)).any():
-        raise UserError(
+        raise DataError(
             f"{origins[torn.argmax()]}: patient {quoted(patients[torn.argmax()])} has another split in "
-            "another file. Give all of a patient's rows one split."
+            "another file. Give all of a patient's rows one split.",
+            ids[torn],
         )
     sites = np.concatenate([np.full(len(p), "", object) if p.sites is None else p.sites for p in parts])
     return Roster(ids, patients, labels, one_spelling(sites), agreed, by_patient(withheld, patients))

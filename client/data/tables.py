@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from fedquilt.client.data.faults import DataError
 from fedquilt.shared_models.errors import UserError, listing, suggest
 from fedquilt.shared_models.study import fold
 
@@ -112,7 +113,7 @@ class Table:
                 "subject's."
             )
         if (blank := self.ids == "").any():
-            raise self.fault(blank.argmax(), self.id_column, "the id is empty. Fill it in, or remove the row")
+            raise self.bad_rows(blank, self.id_column, "the id is empty. Fill it in, or remove the row")
         if (repeated := pd.Index(self.ids, dtype=object).duplicated()).any():
             subject = self.ids[repeated.argmax()]
             first = self.rows[(self.ids == subject).argmax()]
@@ -120,11 +121,15 @@ class Table:
                 f"{quoted(subject)} is also in row {first}. Keep one row per subject, "
                 "or name the visits' date column under 'latest' in 'mapping'"
             )
-            raise self.fault(repeated.argmax(), self.id_column, problem)
+            raise self.bad_rows(repeated, self.id_column, problem)
 
     def fault(self, row: int | np.integer, at: int, problem: str) -> UserError:
         end = "" if problem[-1] in ".?" else "."
         return UserError(f"{self.origin}, row {self.rows[row]}, column '{self.title(at)}': {problem}{end}")
+
+    def bad_rows(self, bad: np.ndarray, at: int, problem: str) -> DataError:
+        """A fault that lies in these rows alone, whatever the others hold. The first is named."""
+        return DataError(str(self.fault(bad.argmax(), at, problem)), self.ids[bad])
 
     @property
     def own_names(self) -> list[str]:

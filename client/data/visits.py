@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cells import MISSING_WORDS, among
+from fedquilt.client.data.faults import DataError
 from fedquilt.client.data.numerals import parse_numbers
 from fedquilt.client.data.tables import ID, Table, quoted
 from fedquilt.shared_models.errors import UserError, listing, suggest
@@ -34,7 +35,7 @@ def latest_rows(table: Table, keys: FileKeys) -> Table:
         row, other = last[tied.argmax()], before[tied.argmax()]
         problem = f"{quoted(visits.ids[row])} has a visit as late in row {visits.rows[other]}"
         advice = "Remove one, add a column to 'latest' that tells them apart, or set 'ties: last'"
-        raise visits.fault(row, positions[0], f"{problem}. {advice}")
+        raise DataError(str(visits.fault(row, positions[0], f"{problem}. {advice}")), visits.ids[last[tied]])
     return table.take(np.sort(np.concatenate([np.flatnonzero(~repeated), np.flatnonzero(repeated)[last]])))
 
 

@@ -8,7 +8,9 @@ from fedquilt.client.database import Database
 from fedquilt.shared_models.errors import plain
 
 # A release is drawn from patients' data. A reply, such as the site's terms, is not.
-Event = Literal["approval", "revocation", "request", "refusal", "failure", "reply", "release", "model"]
+Event = Literal[
+    "approval", "revocation", "request", "run", "refusal", "failure", "omission", "reply", "release", "model"
+]
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,13 @@ class AuditLog(Database):
         return self._count("SELECT COUNT(*) FROM entries WHERE event = 'release' AND run = ?", run)
 
     def runs_under(self, approval: str) -> int:
-        query = "SELECT COUNT(DISTINCT run) FROM entries WHERE event = 'release' AND approval = ?"
+        query = "SELECT COUNT(DISTINCT run) FROM entries WHERE event = 'run' AND approval = ?"
         return self._count(query, approval)
 
-    def _count(self, query: str, key: str) -> int:
+    def has_begun(self, run: str, approval: str) -> bool:
+        query = "SELECT COUNT(*) FROM entries WHERE event = 'run' AND approval = ? AND run = ?"
+        return self._count(query, approval, run) > 0
+
+    def _count(self, query: str, *keys: str) -> int:
         with self._transaction() as database:
-            return database.execute(query, (key,)).fetchone()[0]
+            return database.execute(query, keys).fetchone()[0]

@@ -78,25 +78,29 @@ class GuardedSite:
                 asked, event="model", detail=self._keep(question, protocol, approval, asked.run)
             )
         runs_left = approval.runs - self._home.audit.runs_under(approval.id)
-        if not released and runs_left <= 0:
+        begun = self._home.audit.has_begun(asked.run, approval.id)
+        if not begun and runs_left <= 0:
             raise Refusal(f"the runs that it approved ({approval.runs}) are used up")
         if released >= TIMES_ASKED * most_rounds(protocol):
             raise Refusal("the run has asked more questions than its study needs")
         spent = self._home.ledger.spent()  # which also stops a site whose ledger has gone
         holdings, site = self._site(approval, settings)
-        if isinstance(question, payloads.AskReadiness):
+        if not begun:
             self._home.ledger.check(account_for(request, protocol, settings.name), site.policy)
+        if isinstance(question, payloads.AskReadiness):
             declared = np.isin(list(protocol.modalities), site.policy.modalities(protocol))
             left = max(settings.epsilon_cap - spent.epsilon, 0.0)
             readiness = payloads.Readiness(declared, runs_left, approval.days_left, left, spent.unbounded)
             return pack(readiness), replace(asked, event="reply")
-        arrays = site.release(request)
         if isinstance(question, payloads.AskTerms):
-            return arrays, replace(asked, event="reply")
-        if not released:
+            return site.release(request), replace(asked, event="reply")
+        if not begun:  # counted before its budget is reserved, which even a refused question does
+            self._home.audit.add(replace(asked, event="run"))
             _log.info("Taking part in run %s of %s.", asked.run[:8], approval.study.name)
         detail = "noised" if protocol.privacy else "exact"
-        return arrays, replace(asked, event="release", detail=detail, data=holdings.fingerprint)
+        return site.release(request), replace(
+            asked, event="release", detail=detail, data=holdings.fingerprint
+        )
 
     def _approval(self, protocol: Protocol, settings: SiteSettings) -> Approval:
         approval = self._home.approvals.find(protocol.name)
@@ -112,7 +116,11 @@ class GuardedSite:
         key, stamp = (approval.id, settings), stamp_of(settings.data)
         if self._loaded is None or (self._loaded[0], self._loaded[1].stamp) != (key, stamp):
             self._loaded, policy = None, settings.policy(approval.study)
-            holdings = read_holdings(settings, approval.study, self._home.weights)
+            study = approval.study
+            holdings = read_holdings(settings, study, self._home.weights, lenient=study.privacy is not None)
+            for note in holdings.left_out:
+                self._home.audit.add(Entry("omission", study.name, detail=note, data=holdings.fingerprint))
+                _log.warning("%s", note)
             self._loaded = key, holdings, Site(policy, holdings.cohort, self._build, self._door)
             _log.info("Read the data for %s. Fingerprint: %s", approval.study.name, holdings.fingerprint[:12])
         return self._loaded[1:]

@@ -1,5 +1,6 @@
 """A site's own data for one study, split as a simulation splits it, and how to tell that it has changed."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterator
@@ -11,7 +12,9 @@ import numpy as np
 
 from fedquilt.client.data.cohort import UNLABELLED, Cohort
 from fedquilt.client.data.held import fingerprint, held
+from fedquilt.client.data.leniency import without_bad_patients
 from fedquilt.client.data.reader import read_cohort, read_roster
+from fedquilt.client.data.sources import exports_of
 from fedquilt.client.data.splits import with_splits
 from fedquilt.client.hospital.settings import SiteSettings
 from fedquilt.shared_models.errors import UserError, listing
@@ -27,16 +30,23 @@ class Holdings:
     notes: tuple[str, ...]
     fingerprint: str
     stamp: str  # of the files, as they were read
+    left_out: tuple[str, ...] = ()  # which patients a lenient reading left out, and why
 
 
-def read_holdings(settings: SiteSettings, study: Study, weights: Path) -> Holdings:
-    """Files that change while they are read are read again, so that old and new are never mixed."""
+def read_holdings(settings: SiteSettings, study: Study, weights: Path, lenient: bool = False) -> Holdings:
+    """Files that change while they are read are read again, so that old and new are never mixed.
+
+    `lenient` leaves out each patient who has a bad row, where that would otherwise be an error.
+    """
+    read = functools.partial(_read, settings, study)
+
     for _ in range(MOST_READS):
         stamp = stamp_of(settings.data)
+        exports = exports_of(settings.data, settings.mapping(study), study.modalities)
         with local_weights(weights):
-            cohort, notes = _read(settings, study)
+            (cohort, notes), left_out = without_bad_patients(exports, read) if lenient else (read(), ())
         if stamp == stamp_of(settings.data):
-            return Holdings(cohort, notes, fingerprint({settings.name: cohort}), stamp)
+            return Holdings(cohort, notes, fingerprint({settings.name: cohort}), stamp, left_out)
     raise UserError(
         f"The files in {settings.data} keep changing. Write them elsewhere, and then move them in."
     )
@@ -56,9 +66,11 @@ def stamp_of(data: Path) -> str:
     return digest.hexdigest()
 
 
-def _read(settings: SiteSettings, study: Study) -> tuple[Cohort, tuple[str, ...]]:
+def _read(
+    settings: SiteSettings, study: Study, without: frozenset[str] = frozenset()
+) -> tuple[Cohort, tuple[str, ...]]:
     policy, mapping = settings.policy(study), settings.mapping(study)
-    roster = read_roster(settings.data, study, mapping=mapping)
+    roster = read_roster(settings.data, study, mapping=mapping, without=without)
     rows = np.flatnonzero(roster.labels != UNLABELLED)
     splits, allowed = roster.splits.copy(), np.zeros_like(roster.withheld)
     splits[rows] = with_splits(roster.take(rows), study, policy.site).splits

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.imaging import require_imaging
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.networks.cerd.core import Cerd
 from fedquilt.shared_models.networks.components import Components
@@ -34,7 +35,8 @@ DIRECT_PIECES = 5
 def _encoders(protocol: Protocol) -> dict[str, "TrainedEncoder"]:
     if not protocol.end_to_end:
         return {}
-    from fedquilt.shared_models.networks.end_to_end import TrainedEncoder  # needs the imaging extra
+    require_imaging()
+    from fedquilt.shared_models.networks.end_to_end import TrainedEncoder
 
     return {name: TrainedEncoder(name, protocol) for name in protocol.end_to_end}
 

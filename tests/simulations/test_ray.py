@@ -25,6 +25,7 @@ def isolated():
     return pytest.skip("needs a network namespace")
 
 
+@pytest.mark.xdist_group("ray")  # one Ray at a time
 @pytest.mark.parametrize("check", ["one_machine", "cluster"])
 def test_ray_gives_the_local_engines_results(tmp_path, check):
     pytest.importorskip("ray")

@@ -47,8 +47,8 @@ def edit(home, **changes):
 
 def test_a_release_is_logged_with_its_request_and_the_datas_fingerprint(home):
     sent = ask(GuardedSite(home))
-    approval, request, release = home.audit.entries()
-    assert (approval.event, request.event, release.event) == ("approval", "request", "release")
+    approval, *_, release = entries = home.audit.entries()
+    assert [entry.event for entry in entries] == ["approval", "request", "run", "release"]
     assert (release.question, release.round, release.data) == ("Census", 2, approval.data)
     assert release.bytes == sum(array.nbytes for array in sent.values())
     assert [run.run for run in home.ledger.runs()] == [release.run]
@@ -90,6 +90,49 @@ def test_only_a_release_uses_up_a_run_and_a_begun_run_goes_on(home):
     with pytest.raises(Refusal, match="used up"):
         ask(GuardedSite(home), AskTerms(), run="c")
     assert ask(GuardedSite(home), run="a")
+
+
+def test_an_earlier_approvals_runs_count_against_a_new_one(home):
+    site = GuardedSite(home)
+    ask(site, run="a")
+    ask(site, run="b")
+    approve(home, STUDY, runs=1)
+    ask(site, run="a")
+    with pytest.raises(Refusal, match="used up"):
+        ask(site, run="b")
+
+
+def test_refused_questions_cannot_reserve_more_than_the_approved_runs(home):
+    approve(home, study := vary(STUDY, {"privacy.epsilon": 1}), runs=1)
+    site = GuardedSite(home)
+    for run, reason in ("a", "not in its plan"), ("b", "used up"):
+        with pytest.raises(Refusal, match=reason):
+            ask(site, study=study, run=run)
+    assert home.ledger.spent().epsilon == 1
+
+
+def test_a_run_past_the_cap_uses_up_no_run(home):
+    approve(home, study := vary(STUDY, {"privacy.epsilon": 1}))
+    edit(home, epsilon_cap=0.5)
+    with pytest.raises(Refusal, match="needs epsilon"):
+        ask(GuardedSite(home), payloads.AskClassCounts(), study)
+    assert not home.audit.runs_under(home.approvals.find("tiny").id)
+
+
+def test_a_bad_row_stops_only_a_study_without_privacy(home):
+    approve(home, private := vary(STUDY, {"name": "private", "privacy.epsilon": 1}))
+    site, path = GuardedSite(home), home.settings().data / "labs.csv"
+    table = pd.read_csv(path, dtype=str)
+    table.loc[3, "sugar"] = "see notes"
+    table.to_csv(path, index=False)
+    assert ask(site, payloads.AskClassCounts(), private)
+    who, why = (entry.detail for entry in home.audit.entries() if entry.event == "omission")
+    assert "'s006'" in who
+    assert "see notes" in why
+    with pytest.raises(UserError, match="see notes"):
+        ask(site)
+    with pytest.raises(UserError, match="see notes"):
+        approve(home, private)
 
 
 def test_one_run_cannot_ask_for_ever(home, monkeypatch):

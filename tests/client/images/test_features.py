@@ -12,8 +12,9 @@ import torch
 from PIL import Image
 
 from fedquilt.client.data.reader import read_cohort, read_for_prediction, read_roster
-from fedquilt.client.images import encoder, extra
+from fedquilt.client.images import encoder
 from fedquilt.client.images.cache import FeatureCache
+from fedquilt.shared_models import imaging as extra
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.networks.resnet import build_resnet, pretrained_resnet, up_to
 from fedquilt.shared_models.networks.weights import find_weights

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fedquilt.client import database
 from fedquilt.client.privacy import ledger as ledger_module
 from fedquilt.client.privacy.ledger import Ledger
 from fedquilt.shared_models import payloads
@@ -171,6 +172,23 @@ def test_a_missing_or_damaged_ledger_stops_the_site(ledger, damage):
     for action in lambda: site.release(request(STUDY, "gradient")), lambda: Ledger(ledger):
         with pytest.raises(UserError, match="missing or damaged"):
             action()
+
+
+def test_of_creators_at_once_one_makes_the_ledger(tmp_path, monkeypatch):
+    together, closing = threading.Barrier(2), database.closing
+
+    def meet(connection):
+        together.wait(60)
+        database.closing = closing
+        return closing(connection)
+
+    monkeypatch.setattr(database, "closing", meet)
+    with ThreadPoolExecutor(2) as pool:
+        tries = [pool.submit(Ledger.create, tmp_path / "new.sqlite") for _ in range(2)]
+    (error,) = filter(None, (each.exception() for each in tries))
+    assert "never replaced" in str(error)
+    assert [path.name for path in tmp_path.iterdir()] == ["new.sqlite"]
+    assert Ledger(tmp_path / "new.sqlite").runs() == []
 
 
 def test_a_ledger_is_never_replaced(ledger):
