@@ -94,6 +94,15 @@ def test_another_panel_is_noted_or_refused_until_it_is_cut_to_the_studys(read, t
     assert_array_equal(read("far.bed", keep="panel.txt").values["dna"], read("dna.bed").values["dna"])
 
 
+def test_a_subjects_own_fault_says_whose_it_is(read, tmp_path):
+    write_h5ad(tmp_path / "x.h5ad", np.where(IDS[:, None] == "c", -9, DOSAGES), IDS, VARIANTS)
+    write_h5ad(tmp_path / "twice.h5ad", DOSAGES, "aacde", VARIANTS)
+    for file, subject in ("x.h5ad", "c"), ("twice.h5ad", "a"):
+        with pytest.raises(UserError) as fault:
+            read(file)
+        assert fault.value.subjects == {subject}
+
+
 def test_faults_are_named_unless_withheld(read, tmp_path, monkeypatch):
     write_h5ad(tmp_path / "x.h5ad", np.where(IDS[:, None] == "b", -9, DOSAGES), IDS, VARIANTS)
     assert "does not name the counted alleles" in read("x.h5ad").notes[0]

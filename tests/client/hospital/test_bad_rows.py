@@ -87,6 +87,16 @@ def test_visits_that_tie_take_their_patient(tmp_path):
     assert_left_out(tmp_path, tables, PATIENT, mappings={"tiny": {"subjects": {"latest": "visit"}}})
 
 
+@pytest.mark.parametrize("name", ["subjects", "labs"])
+def test_files_that_disagree_on_a_subject_take_its_patient(tmp_path, name):
+    tables = paired_tables()
+    tables["more"] = tables[name].loc[[ROW, 39]].assign(sugar=[0, tables["labs"].loc[39, "sugar"]])
+    tables[name] = tables[name].drop(39)
+    files = {"file": [f"{name}.csv", "more.csv"]}
+    mapping = {"subjects": files} if name == "subjects" else {"modalities": {name: files}}
+    assert_left_out(tmp_path, tables, PATIENT, mappings={"tiny": mapping})
+
+
 def test_faults_of_many_kinds_and_the_only_holder_of_a_modality(tmp_path):
     tables = paired_tables()
     tables["subjects"].loc[[0, 2], "withheld"] = ["lbas", "scna"]
