@@ -87,7 +87,7 @@ class Federation(Section):
 class Privacy(Section):
     epsilon: Annotated[float, Field(gt=0, le=MOST_EPSILON)]
     delta: Annotated[float, Field(ge=1e-12, le=1e-3)] = 1e-5
-    sample_rate: Annotated[float, Field(ge=1e-4, le=1)] = 0.25
+    sample_rate: Annotated[float, Field(ge=1e-4, le=1)] = 0.5
     clip: Annotated[float, Field(ge=1e-3, le=1e6)] | None = None  # None is set from the declared columns
     pace: Positive = 1.0  # a factor on the coordinator's step sizes
 
