@@ -31,6 +31,7 @@ def test_ray_gives_the_local_engines_results(tmp_path, check):
     pytest.importorskip("ray")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     quiet = {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    quiet["RAY_worker_niceness"] = "0"  # or a busy machine starves its workers
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | quiet
     command = [*isolated(), sys.executable, TESTS / "ray_checks.py", check, tmp_path]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
