@@ -182,10 +182,10 @@ def _merged(use: _Use, patients: int) -> _Use:
 def _multiplied_out(use: _Use) -> list[_Use]:
     """Each row's own gradient, for the weight and for the bias. Nothing if they would be large.
 
-    With many tokens this takes less memory than its factors, and spares the Gram matrices.
+    With many tokens this takes about the memory of its factors, and spares the Gram matrices.
     """
     inputs, (_, tokens, outputs) = use.inputs, use.gradients.shape
-    if inputs is None or tokens == 1 or inputs.shape[2] * outputs > tokens * (inputs.shape[2] + outputs):
+    if inputs is None or tokens == 1 or inputs.shape[2] * outputs > 2 * tokens * (inputs.shape[2] + outputs):
         return []
     products = (inputs.mT @ use.gradients).flatten(1)[:, None]
     parts = [replace(use, bias=None, inputs=None, gradients=products)]
