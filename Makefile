@@ -26,8 +26,9 @@ lock: setup
 		--python-version 3.11 --python-platform x86_64-manylinux_2_28 \
 		--generate-hashes --no-header --no-annotate --output-file requirements.lock
 
+# One thread per worker: workers that each spin on every core slow one another many times over.
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --quiet
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --quiet
 
 lint: setup view
 	$(BIN)/ruff check .
