@@ -25,4 +25,7 @@ def infer(network: Network, protocol: Protocol, fit: Fit, batch: Batch) -> tuple
         logits[chunk], evidence[chunk] = output.logits.numpy(force=True), output.evidence.numpy(force=True)
     empty = ~batch.present.any(1).numpy(force=True)
     logits[empty], evidence[empty] = fit.prior, 0
+    if fit.calibration is not None:
+        logits[~empty] = fit.calibration.scale * logits[~empty] + fit.calibration.shift
+        evidence *= fit.calibration.scale
     return logits - logits.mean(1, keepdims=True), evidence - evidence.mean(2, keepdims=True)

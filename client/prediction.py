@@ -10,7 +10,7 @@ from fedquilt.client.compute import choose_device, threads_for, to_batch
 from fedquilt.client.data.cohort import Cohort
 from fedquilt.client.inference import infer
 from fedquilt.shared_models.errors import UserError, listing
-from fedquilt.shared_models.metrics import softmax
+from fedquilt.shared_models.metrics import decide, softmax
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study.document import EVIDENCE_SOURCES
@@ -32,7 +32,7 @@ class Prediction:
     def table(self) -> pd.DataFrame:
         """A row per subject: `subject_id`, `prediction` and `p_<class>`."""
         classes, probabilities = self.model.study.classes, softmax(self.logits)
-        chosen = np.array(classes, dtype=object)[probabilities.argmax(1)]
+        chosen = np.array(classes, dtype=object)[decide(probabilities, self.model.fit.threshold)]
         columns = {f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)}
         return pd.DataFrame({"subject_id": self.ids, "prediction": chosen, **columns})
 

@@ -8,6 +8,14 @@ from fedquilt.shared_models.inputs import Scaling
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """Logits become `scale * logits + shift`. Evidence takes the same scale, and so still sums to them."""
+
+    scale: float
+    shift: np.ndarray  # [classes]
+
+
+@dataclass(frozen=True)
 class Fit:
     scalings: dict[str, Scaling]  # has no entry for a modality that no site trained
     weights: np.ndarray  # the network's flat vector
@@ -16,3 +24,5 @@ class Fit:
     baseline: np.ndarray  # [classes]: the mean logits in training
     centres: np.ndarray  # [modalities, classes]: the mean evidence of a measured modality in training
     together: np.ndarray  # [modalities, modalities]: whether training could see the two in one subject
+    calibration: Calibration | None = None
+    threshold: float | None = None  # the second of two classes is predicted from this probability up

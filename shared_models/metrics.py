@@ -17,6 +17,11 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(-1, keepdims=True)
 
 
+def decide(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
+    """Each subject's predicted class: the likeliest or, with a `threshold`, the second from there up."""
+    return probabilities.argmax(1) if threshold is None else (probabilities[:, 1] >= threshold).astype(int)
+
+
 def positions(probabilities: np.ndarray, bins: int) -> np.ndarray:
     """The bin of each probability's log-odds."""
     with np.errstate(divide="ignore"):
@@ -25,7 +30,11 @@ def positions(probabilities: np.ndarray, bins: int) -> np.ndarray:
 
 
 def tally(
-    probabilities: np.ndarray, labels: np.ndarray, bins: int = BINS, weights: np.ndarray | None = None
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    bins: int = BINS,
+    weights: np.ndarray | None = None,
+    threshold: float | None = None,
 ) -> Scores:
     """Sum up [subjects, classes] predictions. Each adds its weight to a cell, and to a bin per class."""
     classes = probabilities.shape[1]
@@ -34,7 +43,7 @@ def tally(
     histograms = np.bincount(
         cells.ravel(), None if weights is None else weights.repeat(classes), classes * 2 * bins
     )
-    confusion = np.bincount(labels * classes + probabilities.argmax(1), weights, classes**2)
+    confusion = np.bincount(labels * classes + decide(probabilities, threshold), weights, classes**2)
     return Scores(confusion.reshape(classes, classes), histograms.reshape(classes, 2, bins))
 
 

@@ -36,20 +36,22 @@ def run_simulation(
     state = federate(coordinator, consortium, start, keeper(coordinator, folder, progress), doors, engine)
     result = result_of(study, state, folder.path, seeded=folder.seed is not None)
     subjects = subject_table(result.model, consortium)
-    metrics = _with_exact(result.metrics, subjects, study) if result.model.privacy else result.metrics
+    metrics = _with_exact(result.metrics, subjects, result.model) if result.model.privacy else result.metrics
     run = Run(folder.path, result.model, metrics, result.history, subjects)
     write_table(subjects, folder.path / "subjects.csv")
     run.save(write_table)
     return run
 
 
-def _with_exact(released: dict[str, Any], subjects: pd.DataFrame, study: Study) -> dict[str, Any]:
+def _with_exact(released: dict[str, Any], subjects: pd.DataFrame, model: Model) -> dict[str, Any]:
     """A simulation holds all the data, so it reports exact figures, and keeps the noised ones beside them."""
-    scores, training = {}, {}
+    study, scores, training = model.study, {}, {}
     for site, rows in subjects.groupby("site"):
         tested = rows[rows["split"] == SPLITS[TEST]]
         labels = pd.Index(study.classes).get_indexer(pd.Index(tested["label"]))
-        scores[str(site)] = tally(tested.iloc[:, -len(study.classes) :].to_numpy(), labels)
+        scores[str(site)] = tally(
+            tested.iloc[:, -len(study.classes) :].to_numpy(), labels, threshold=model.fit.threshold
+        )
         training[site] = {"training_subjects": int((rows["split"] == SPLITS[TRAIN]).sum())}
     exact = scored(scores)
     return released | {

@@ -9,7 +9,7 @@ from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
 from fedquilt.client.inference import infer
 from fedquilt.client.workspace import Workspace
 from fedquilt.shared_models.fit import Fit
-from fedquilt.shared_models.metrics import BINS, positions, softmax, tally
+from fedquilt.shared_models.metrics import BINS, decide, positions, softmax, tally
 from fedquilt.shared_models.networks.contract import Batch
 from fedquilt.shared_models.payloads import (
     AskBlendLosses,
@@ -43,7 +43,8 @@ def evidence_sums(site: Workspace, question: AskEvidenceSums) -> EvidenceSums:
 def scores(site: Workspace, question: AskScores) -> Scores:
     batch, logits, _ = outputs(site, question.fit, TEST)
     probabilities, labels, groups = softmax(logits), batch.labels.numpy(force=True), Groups.of(site, TEST)
-    exact, classes = tally(probabilities, labels), np.arange(logits.shape[1])
+    threshold = question.fit.threshold
+    exact, classes = tally(probabilities, labels, threshold=threshold), np.arange(logits.shape[1])
     if not groups.ruled:
         return exact
     histograms = [
@@ -51,7 +52,7 @@ def scores(site: Workspace, question: AskScores) -> Scores:
         for own, bins in zip(classes, positions(probabilities, BINS).T, strict=True)
     ]
     # Hiding some cells alone would give a wrong accuracy, so the matrix goes whole or not at all.
-    predicted = probabilities.argmax(1)[:, None] == classes
+    predicted = decide(probabilities, threshold)[:, None] == classes
     few = any(groups.small(predicted & (labels == own)[:, None]).any() for own in classes)
     return Scores(exact.confusion * (not few), np.array(histograms))
 

@@ -141,7 +141,9 @@ def scores(site: Workspace, question: payloads.AskScores, sampling: Sampling) ->
         sound = np.isfinite(logits).all(1)
         probabilities = softmax(np.where(sound[:, None], logits, 0))
     weights = _row_shares(site.patients(TEST)) * sound
-    answer = tally(probabilities, batch.labels.numpy(force=True), NOISED_BINS, weights)
+    answer = tally(
+        probabilities, batch.labels.numpy(force=True), NOISED_BINS, weights, question.fit.threshold
+    )
     return Bounded(answer, math.sqrt(len(site.protocol.classes) + 1))
 
 
