@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PACKAGES := client deployment reports server shared_models simulations
 
-.PHONY: setup demo deploy-demo lock test lint view
+.PHONY: setup bench demo deploy-demo lock test lint view
 
 setup: .venv/installed
 
@@ -15,6 +15,10 @@ setup: .venv/installed
 
 demo: setup
 	$(BIN)/fedquilt simulate
+
+# make bench [PARTS="flower predict"] [COHORTS=dir]
+bench: setup
+	$(BIN)/python benchmarks/bench.py $(PARTS) $(if $(COHORTS),--cohorts "$(COHORTS)")
 
 deploy-demo: setup
 	$(BIN)/python examples/deployment/demo.py

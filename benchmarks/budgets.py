@@ -8,9 +8,8 @@ The noise is fresh in every run, so the figures repeat only within their interva
 import argparse
 from pathlib import Path
 
-from accuracy import study_of
-
 import fedquilt
+from accuracy import study_of
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -12,9 +12,9 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
-from accuracy import study_of
 
 import fedquilt
+from accuracy import study_of
 from fedquilt.reports.progress import Progress
 from fedquilt.server.coordinator import Coordinator
 from fedquilt.shared_models.metrics import metrics, tally
