@@ -4,7 +4,7 @@ from hypothesis import settings
 import fedquilt
 from support import write_study
 
-pytest_plugins = ["imaging"]
+pytest_plugins = ["browser", "imaging"]
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
