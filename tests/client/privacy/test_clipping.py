@@ -9,7 +9,7 @@ from fedquilt.client.privacy.clipping import add_clipped
 from fedquilt.shared_models.networks.layers import Linear
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.networks.rows import Rows
-from plain import Plain
+from hooked import Plain
 from private_support import PRIVATE_NETWORKS, TiedDraws, private_study
 from support import random_batch, random_network
 
