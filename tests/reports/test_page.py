@@ -3,7 +3,7 @@ import math
 import pytest
 
 from browser import AWKWARD_NAMES, MARKUP
-from fedquilt.reports import page
+from fedquilt.reports import formats, page
 
 SAMPLER = """{% extends "base.html" %}{% import "macros.html" as m %}
 {% block title %}{{ texts[0] }}{% endblock %}{% block kind %}Sampler{% endblock %}
@@ -21,7 +21,7 @@ def test_the_macros_hold_awkward_names_as_text(browser, tmp_path):
     visit = browser.open(tmp_path / "page.html")
     assert visit.faults == []
     assert MARKUP in visit.text
-    assert "\N{RIGHT-TO-LEFT OVERRIDE}" not in page.name(AWKWARD_NAMES[-1])
+    assert "\N{RIGHT-TO-LEFT OVERRIDE}" not in formats.name(AWKWARD_NAMES[-1])
 
 
 def test_the_browser_finds_each_kind_of_fault(browser, tmp_path):
@@ -41,13 +41,13 @@ def test_the_browser_finds_each_kind_of_fault(browser, tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (page.number(0.8126), "0.813"),
-        (page.number(-1e-9), "0.000"),
-        (page.number(math.nan), page.UNDEFINED),
-        (page.signed(-0.25, 2), "−0.25"),
-        (page.count(12345.2), "12,345"),
-        (page.percent(None), page.UNDEFINED),
-        (page.general(math.inf), "∞"),
+        (formats.number(0.8126), "0.813"),
+        (formats.number(-1e-9), "0.000"),
+        (formats.number(math.nan), formats.UNDEFINED),
+        (formats.signed(-0.25, 2), "−0.25"),
+        (formats.count(12345.2), "12,345"),
+        (formats.percent(None), formats.UNDEFINED),
+        (formats.general(math.inf), "∞"),
     ],
 )
 def test_figures_are_formatted(text, expected):
