@@ -16,7 +16,7 @@ NARROW, WIDE = "ijlftrI.,:;!'|()[] ", "mwMW@%&#+<=>^~"
 SOUTH_ASIAN = range(0x0B00, 0x1200)
 
 
-def element(tag: str, *children: object, **attributes: object) -> Markup:
+def element(tag: str, *children: str, **attributes: object) -> Markup:
     """An underscore in an attribute's name is a hyphen. One that is None is left out."""
     written = "".join(
         f' {key.replace("_", "-")}="{round(value, 2) if isinstance(value, float) else escape(value)}"'
