@@ -1,6 +1,7 @@
 """Federated multimodal diagnosis for sites that each hold only some modalities."""
 
-from fedquilt.commands import audit, check, compare, init, predict, simulate, sweep, synth
+from fedquilt.commands import audit, check, init, predict, simulate, synth
+from fedquilt.experiments import compare, sweep
 from fedquilt.shared_models.errors import UserError
 
 __all__ = ["UserError", "audit", "check", "compare", "init", "predict", "simulate", "sweep", "synth"]

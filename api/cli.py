@@ -2,12 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from fedquilt import commands, server_cli, site_cli
-from fedquilt.options import Sets, StudyFile, parse_sets
+from fedquilt import commands, experiments_cli, server_cli, site_cli
+from fedquilt.options import Engine, Sets, StudyFile, parse_sets
 from fedquilt.shared_models.errors import UserError
 
 app = typer.Typer(
@@ -24,25 +24,6 @@ MappingFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="How the folder's files map to the study: docs/formats.md."),
 ]
-Varies = Annotated[
-    list[str] | None, typer.Option(metavar="KEY=A,B", help="Run for each value of a study key. Repeatable.")
-]
-Methods = Annotated[str | None, typer.Option(metavar="A,B", help="See docs/commands.md for the methods.")]
-Folds = Annotated[
-    int | None, typer.Option(min=1, help="Folds to cross-validate over. 1 is the study's split.")
-]
-Seeds = Annotated[int | None, typer.Option(min=1, help="How many seeds to run on each fold.")]
-ExperimentFolder = Annotated[Path, typer.Option(help="The folder for the results. The same command resumes.")]
-Engine = Annotated[str, typer.Option(metavar="local|ray", help="Where to run. See docs/scaling-out.md.")]
-Extend = Annotated[
-    bool, typer.Option("--resume", help="Reuse the folder's runs although the options changed.")
-]
-
-
-def _choices(varies: list[str] | None) -> dict[str, list[Any]]:
-    from fedquilt.shared_models.study import parse_choices
-
-    return dict(map(parse_choices, varies or ()))
 
 
 @app.command()
@@ -133,74 +114,8 @@ def predict(
         print(f"The maps are listed in {maps / 'maps.csv'}")
 
 
-@app.command()
-def compare(
-    study: StudyFile,
-    out: ExperimentFolder,
-    methods: Methods = None,
-    folds: Folds = None,
-    seeds: Seeds = None,
-    sets: Sets = None,
-    vary: Varies = None,
-    resume: Extend = False,
-    engine: Engine = "local",
-) -> None:
-    """Compare federated training with FedAvg, each site alone, and pooled models, on the same folds."""
-    from fedquilt.reports.terminal import print_table
-
-    comparison = commands.compare(
-        study,
-        out,
-        methods=methods,
-        folds=folds,
-        seeds=seeds,
-        settings=parse_sets(sets),
-        vary=_choices(vary),
-        resume=resume,
-        engine=engine,
-        progress=True,
-    )
-    print_table("Test subjects, as means over folds and seeds", comparison.table)
-    print(f"The tables are in {out}")
-
-
-@app.command()
-def sweep(
-    study: StudyFile,
-    out: ExperimentFolder,
-    epsilon: Annotated[str, typer.Option(help="The budgets. inf is no privacy.")] = "0.5,1,3,8,inf",
-    methods: Methods = None,
-    folds: Folds = None,
-    seeds: Seeds = None,
-    sets: Sets = None,
-    vary: Varies = None,
-    resume: Extend = False,
-    engine: Engine = "local",
-) -> None:
-    """Plot what each privacy budget costs in accuracy."""
-    from fedquilt.reports.terminal import print_table
-
-    try:
-        budgets = [float(word) for word in epsilon.replace(",", " ").split()]
-    except ValueError as error:
-        raise UserError(
-            f"--epsilon: '{epsilon}' is not a list of numbers. Write it like 0.5,1,3,inf."
-        ) from error
-    result = commands.sweep(
-        study,
-        out,
-        epsilon=budgets,
-        methods=methods,
-        folds=folds,
-        seeds=seeds,
-        settings=parse_sets(sets),
-        vary=_choices(vary),
-        resume=resume,
-        engine=engine,
-        progress=True,
-    )
-    print_table("Exact test AUC at all sites, with 95% intervals over the runs", result.overall)
-    print(f"The plot is {out / 'sweep.png'}, and its data is beside it.")
+app.command()(experiments_cli.compare)
+app.command()(experiments_cli.sweep)
 
 
 @app.command()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,13 +17,10 @@ if TYPE_CHECKING:
     from fedquilt.reports.progress import Progress
     from fedquilt.shared_models.saved_model import Model
     from fedquilt.shared_models.study import Study
-    from fedquilt.simulations.experiments.comparison import Comparison
-    from fedquilt.simulations.experiments.sweep import Sweep
     from fedquilt.simulations.inspection import Inspection
     from fedquilt.simulations.run import Run
 
 Settings = Mapping[str, Any]
-BUDGETS = (0.5, 1.0, 3.0, 8.0, math.inf)
 
 
 def init(
@@ -167,72 +163,6 @@ def predict(
     return prediction
 
 
-def compare(
-    study: Study | Path | str,
-    out: Path | str,
-    *,
-    methods: Sequence[str] | None = None,
-    folds: int | None = None,
-    seeds: int | None = None,
-    settings: Settings | None = None,
-    vary: Mapping[str, Sequence[Any]] | None = None,
-    resume: bool = False,
-    engine: str = "local",
-    progress: bool = False,
-) -> Comparison:
-    """Score methods on the same folds, for each combination of the values in `vary`."""
-    study = _study(study, settings)
-
-    from fedquilt.simulations.experiments.comparison import compare_trials
-    from fedquilt.simulations.experiments.methods import METHODS
-    from fedquilt.simulations.experiments.trials import Design, plan, run_trials
-
-    chosen = (
-        [name for name, method in METHODS.items() if method.by_default and method.suits(study)]
-        if methods is None
-        else _names(methods)
-    )
-    with _reporting(progress) as reporter:
-        trials = plan(study, Design(chosen, vary or {}, folds, seeds), reporter)
-        comparison = compare_trials(trials, run_trials(trials, Path(out), resume, reporter, engine))
-    comparison.save(Path(out))
-    return comparison
-
-
-def sweep(
-    study: Study | Path | str,
-    out: Path | str,
-    *,
-    epsilon: Sequence[float] = BUDGETS,
-    methods: Sequence[str] | None = None,
-    folds: int | None = None,
-    seeds: int | None = None,
-    settings: Settings | None = None,
-    vary: Mapping[str, Sequence[Any]] | None = None,
-    resume: bool = False,
-    engine: str = "local",
-    progress: bool = False,
-) -> Sweep:
-    """Measure what each privacy budget costs in accuracy. `math.inf` is training without privacy."""
-    # The other keys of privacy need a budget beside them. Each run then replaces it with its own.
-    keys = [*(settings or ()), *(vary or ())]
-    needs_budget = any(key.startswith("privacy.") or key.endswith(".epsilon") for key in keys)
-    study = _study(study, {"privacy.epsilon": 1, **(settings or {})} if needs_budget else settings)
-
-    from fedquilt.simulations.experiments.sweep import SEEDS, sweep_trials
-    from fedquilt.simulations.experiments.trials import Design, plan, run_trials
-
-    if not (epsilon and all(budget > 0 for budget in epsilon)):
-        raise UserError("--epsilon: give budgets above zero, such as 0.5,1,3,8,inf.")
-    folds, seeds = 1 if folds is None else folds, SEEDS if seeds is None else seeds
-    design = Design(_names(methods or "federated"), vary or {}, folds, seeds, sorted(set(epsilon)))
-    with _reporting(progress) as reporter:
-        trials = plan(study, design, reporter)
-        result = sweep_trials(trials, run_trials(trials, Path(out), resume, reporter, engine))
-    result.save(Path(out), study.name)
-    return result
-
-
 def audit(
     study: Study | Path | str, out: Path | str, *, settings: Settings | None = None, progress: bool = False
 ) -> pd.DataFrame:
@@ -251,10 +181,6 @@ def audit(
 def _check_seed(seed: int | None) -> None:
     if seed is not None and not 0 <= seed < 2**32:
         raise UserError(f"The seed {seed} is out of range. Give one from 0 to {2**32 - 1}.")
-
-
-def _names(given: Sequence[str]) -> Sequence[str]:
-    return given.replace(",", " ").split() if isinstance(given, str) else given
 
 
 def _study(study: Study | Path | str, settings: Settings | None) -> Study:

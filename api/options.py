@@ -10,6 +10,7 @@ StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file."
 Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a study key. Repeatable.")
 ]
+Engine = Annotated[str, typer.Option(metavar="local|ray", help="Where to run. See docs/scaling-out.md.")]
 Fingerprint = Annotated[str | None, typer.Option(help="Refuse the file unless it has this fingerprint.")]
 
 

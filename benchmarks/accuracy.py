@@ -22,6 +22,7 @@ from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import load_study, vary
 from fedquilt.simulations.engine import federate
 from fedquilt.simulations.experiments.comparison import compare_trials
+from fedquilt.simulations.experiments.predictions import Predicted
 from fedquilt.simulations.experiments.trials import Design, plan
 from fedquilt.simulations.partition import load_sites
 from fedquilt.simulations.run import test_probabilities
@@ -53,7 +54,9 @@ def all_views(study, folder):
 def main(study, folder):
     trials, results = all_views(study, folder)
     tables = [
-        compare_trials(trials, [result[view] for result in results]).table.assign(method=name)
+        compare_trials(trials, [Predicted.of(result[view]) for result in results], "federated").table.assign(
+            method=name
+        )
         for name, view in (("federated", "whole"), ("core alone", "core"))
     ]
     others = fedquilt.compare(study, folder / "main", methods=["linear", "logistic", "boosting"])

@@ -34,7 +34,7 @@ from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.networks.rows import Draws, Rows
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import load_study, parse_setting, vary
-from fedquilt.simulations.experiments.methods import pool
+from fedquilt.simulations.experiments.procedures import pool
 from fedquilt.simulations.launch import launch
 from fedquilt.simulations.partition import load_sites
 from fedquilt.simulations.run import test_probabilities

@@ -1,16 +1,21 @@
 """The usual models, on all sites' data pooled into one table."""
 
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, make_scorer
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
 
 from fedquilt.client.data.cohort import TEST, Cohort
 from fedquilt.shared_models.inputs import Shape, flags_of, numbers_of
@@ -18,23 +23,50 @@ from fedquilt.shared_models.study import Study
 
 INNER_FOLDS = 5
 INVERSE_PENALTIES = np.logspace(-4, 2, 10)
+HIDDEN_LAYERS = (128, 128, 64, 32)  # five layers, with the output
+FEWEST_TO_STOP_EARLY = 20  # subjects of the rarest class
+STOPPING_SHARE = 0.15
+
+Baseline = Callable[[Study, Cohort, int], np.ndarray]
 
 
 def logistic(study: Study, pooled: Cohort, seed: int) -> np.ndarray:
-    """Median imputation with indicators, standardisation, and a ridge chosen by inner cross-validation."""
+    """With a ridge chosen by inner cross-validation."""
     known, labels, unknown = _tables(study, pooled)
     classifier = LogisticRegression(max_iter=1000)
-    classes, counts = np.unique(labels, return_counts=True)
-    if counts.min() >= 2:
-        folds = StratifiedKFold(min(INNER_FOLDS, counts.min()), shuffle=True, random_state=seed)
+    if folds := _inner_folds(labels, seed):
         scorer = make_scorer(
-            log_loss, greater_is_better=False, response_method="predict_proba", labels=classes
+            log_loss, greater_is_better=False, response_method="predict_proba", labels=np.unique(labels)
         )
         classifier = GridSearchCV(classifier, {"C": INVERSE_PENALTIES}, scoring=scorer, cv=folds)
-    model = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler(), classifier)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(known, labels)
-    return _for_all_classes(study, labels, model.predict_proba(unknown))
+    return _for_all_classes(study, labels, _standardised(classifier, known, labels).predict_proba(unknown))
+
+
+def svm(study: Study, pooled: Cohort, seed: int) -> np.ndarray:
+    """A linear SVM. Inner cross-validation chooses its penalty, and fits Platt's probabilities."""
+    known, labels, unknown = _tables(study, pooled)
+    classifier = LinearSVC(dual=False)
+    if folds := _inner_folds(labels, seed):
+        search = GridSearchCV(classifier, {"C": INVERSE_PENALTIES[:7:2]}, cv=folds, refit=False)
+        classifier.set_params(**_standardised(search, known, labels)[-1].best_params_)
+    everyone = [(np.arange(len(labels)),) * 2]
+    platt = CalibratedClassifierCV(classifier, cv=folds or everyone, ensemble=False)
+    return _for_all_classes(study, labels, _standardised(platt, known, labels).predict_proba(unknown))
+
+
+def perceptron(study: Study, pooled: Cohort, seed: int) -> np.ndarray:
+    """Five layers over all columns side by side, stopped early where each class has subjects to spare."""
+    known, labels, unknown = _tables(study, pooled)
+    stop = bool(np.unique(labels, return_counts=True)[1].min() >= FEWEST_TO_STOP_EARLY)
+    classifier = MLPClassifier(
+        HIDDEN_LAYERS,
+        alpha=0.1,
+        batch_size=min(32, len(labels)),
+        early_stopping=stop,
+        validation_fraction=STOPPING_SHARE,
+        random_state=seed,
+    )
+    return _for_all_classes(study, labels, _standardised(classifier, known, labels).predict_proba(unknown))
 
 
 def boosting(study: Study, pooled: Cohort, seed: int) -> np.ndarray:
@@ -42,6 +74,18 @@ def boosting(study: Study, pooled: Cohort, seed: int) -> np.ndarray:
     known, labels, unknown = _tables(study, pooled)
     model = HistGradientBoostingClassifier(random_state=seed).fit(known, labels)
     return _for_all_classes(study, labels, model.predict_proba(unknown))
+
+
+def _inner_folds(labels: np.ndarray, seed: int) -> StratifiedKFold | None:
+    rarest = np.unique(labels, return_counts=True)[1].min()
+    return StratifiedKFold(min(INNER_FOLDS, rarest), shuffle=True, random_state=seed) if rarest > 1 else None
+
+
+def _standardised(classifier: Any, known: np.ndarray, labels: np.ndarray) -> Any:
+    """Fitted after median imputation with indicators, and standardisation."""
+    model = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler(), classifier)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return model.fit(known, labels)
 
 
 def _tables(study: Study, pooled: Cohort) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
-"""An experiment's predictions as tables of metrics."""
+"""An experiment's predictions as tables of metrics, with intervals."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,15 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.writing import write_table
-from fedquilt.shared_models.metrics import Metrics, metrics, tally
+from fedquilt.reports.tables import Table, comparison_tables, write_tables
+from fedquilt.simulations.experiments import pairing
+from fedquilt.simulations.experiments.bootstrap import Estimate
+from fedquilt.simulations.experiments.methods import OWN_STUDY
+from fedquilt.simulations.experiments.predictions import Predicted
 from fedquilt.simulations.experiments.trials import Trial
 
-FIGURES = ["auc", "accuracy", "macro_f1"]
+FIGURES = ["auc", "accuracy", "macro_f1", "brier", "ece"]
+TWO_CLASS_FIGURES = ["sensitivity", "specificity"]
 
 
 @dataclass(frozen=True)
@@ -21,54 +26,64 @@ class Comparison:
     table: pd.DataFrame  # a row per variant and method: means over folds and seeds
     sites: pd.DataFrame  # the same per site, from each seed's out-of-fold predictions joined
     runs: pd.DataFrame  # a row per trial
+    differences: pd.DataFrame  # a row per variant, method and metric: the method less the reference
+    variants: pd.DataFrame  # the same for each variant less the first
+    gains: pd.DataFrame  # a row per variant, site and metric: the study less that site alone
+    reference: str
+
+    @property
+    def printed(self) -> dict[str, Table]:
+        """The tables as a paper would print them, by their files' names."""
+        return comparison_tables(self.table, self.differences, self.variants, self.gains, self.reference)
 
     def save(self, folder: Path) -> None:
         write_table(self.table, folder / "comparison.csv")
-        write_table(self.sites, folder / "sites.csv")
-        write_table(self.runs, folder / "runs.csv")
+        for name in "sites", "runs", "differences", "variants", "gains":
+            write_table(getattr(self, name), folder / f"{name}.csv")
+        write_tables(self.printed, folder / "tables")
 
 
-def compare_trials(trials: Sequence[Trial], probabilities: Sequence[np.ndarray]) -> Comparison:
-    keys = [*trials[0].varied, "method"]
+def compare_trials(trials: Sequence[Trial], predictions: Sequence[Predicted], reference: str) -> Comparison:
+    keys, entries = [*trials[0].varied, "method"], list(pairing.Entry.each(trials, predictions))
+    names = FIGURES + TWO_CLASS_FIGURES * all(len(trial.study.classes) == 2 for trial in trials)
     runs = figures_table(
         {**trial.varied, "method": trial.method, "seed": trial.seed, "fold": trial.fold}
-        | figures(predicted, trial.tested.labels)
-        for trial, predicted in zip(trials, probabilities, strict=True)
+        | predicted.figures(trial.tested.labels)
+        for trial, predicted in zip(trials, predictions, strict=True)
     )
-    by_seed = figures_table(_joined_by_site(trials, probabilities))
-    sites = by_seed.groupby([*keys, "site"], sort=False)[["subjects", *FIGURES]].mean()
+    sites = pd.DataFrame(_site_row(entry, site, names) for entry in entries for site in entry.by_site)
     grouped = runs.groupby(keys, sort=False)
-    table = grouped[FIGURES].mean()
+    table = grouped[names].mean()
     table.insert(1, "auc_sd", grouped["auc"].std())
-    table.insert(2, "within_site_auc", sites.groupby(keys, sort=False)["auc"].mean())
-    if any(trial.study.privacy for trial in trials) and "epsilon" not in keys:
+    table.insert(2, pairing.WITHIN_SITE, sites.groupby(keys, sort=False)["auc"].mean())
+    if any(trial.study.privacy for trial in trials):
         budgets = {(*t.varied.values(), t.method): t.study.privacy.epsilon for t in trials if t.study.privacy}
-        table["epsilon"] = [budgets.get(key if len(keys) > 1 else (key,), math.inf) for key in table.index]
-    return Comparison(table.reset_index(), sites.astype({"subjects": int}).reset_index(), runs)
+        table.insert(5, "epsilon", [budgets.get((*e.varied.values(), e.method), math.inf) for e in entries])
+    table = table.reset_index().join(pd.DataFrame(_intervals(entry.overall) for entry in entries))
+    joined = OWN_STUDY if any(entry.method == OWN_STUDY for entry in entries) else reference
+    differences, variants = (
+        pairing.method_differences(entries, reference),
+        pairing.variant_differences(entries),
+    )
+    return Comparison(table, sites, runs, differences, variants, pairing.gains(entries, joined), reference)
 
 
-def figures(probabilities: np.ndarray, labels: np.ndarray) -> Metrics:
-    """Of the subjects that a method predicts for."""
-    predicted = ~np.isnan(probabilities).any(1)
-    return metrics(tally(probabilities[predicted], labels[predicted]))
+def figures_table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(rows)
+    table = table.assign(**{name: np.nan for name in FIGURES + TWO_CLASS_FIGURES if name not in table})
+    return table.astype(dict.fromkeys(FIGURES + TWO_CLASS_FIGURES, float))
 
 
-def figures_table(rows: Iterator[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame(rows).astype(dict.fromkeys(FIGURES, float))
+def _site_row(entry: pairing.Entry, site: str, names: list[str]) -> dict[str, Any]:
+    here = entry.take(entry.tested.sites == site)
+    means = figures_table(predicted.figures(here.tested.labels) for predicted in here.seeds)[names].mean()
+    row = {**entry.varied, "method": entry.method, "site": site, "subjects": entry.subjects(site)}
+    return row | dict(zip(names, means, strict=True)) | _intervals(entry.by_site[site])
 
 
-def _joined_by_site(trials: Sequence[Trial], probabilities: Sequence[np.ndarray]) -> Iterator[dict[str, Any]]:
-    groups: dict[tuple[Any, ...], list[int]] = {}
-    for index, trial in enumerate(trials):
-        groups.setdefault((*trial.varied.values(), trial.method, trial.seed), []).append(index)
-    for members in groups.values():
-        first = trials[members[0]]
-        predicted = np.concatenate([probabilities[index] for index in members])
-        sites = np.concatenate([trials[index].tested.sites for index in members])
-        ids = np.concatenate([trials[index].tested.ids for index in members])
-        labels = np.concatenate([trials[index].tested.labels for index in members])
-        for site in sorted(set(sites)):
-            # A site that only tests is tested in every fold.
-            here = sites == site
-            found = figures(predicted[here], labels[here]) | {"subjects": len(set(ids[here]))}
-            yield {**first.varied, "method": first.method, "site": site, **found}
+def _intervals(found: Mapping[str, Estimate]) -> dict[str, float]:
+    return {
+        f"{name}_{end}": value
+        for name, estimate in found.items()
+        for end, value in zip(("low", "high"), estimate.interval, strict=True)
+    }

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy import stats
 
 from fedquilt.client.data.writing import write_table
 from fedquilt.reports.budget_plot import OVERALL, budget_plot
+from fedquilt.reports.tables import sweep_tables, write_tables
 from fedquilt.shared_models.storage import write_whole
-from fedquilt.simulations.experiments.comparison import figures, figures_table
+from fedquilt.simulations.experiments.comparison import figures_table
+from fedquilt.simulations.experiments.predictions import Predicted
 from fedquilt.simulations.experiments.trials import Trial
-
-SEEDS = 5
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,13 @@ class Sweep:
     def save(self, folder: Path, title: str) -> None:
         write_table(self.runs, folder / "sweep.csv")
         write_table(self.summary, folder / "summary.csv")
+        write_tables(sweep_tables(self.overall), folder / "tables")
         for suffix, picture in budget_plot(self.summary, title).items():
             write_whole(folder / f"sweep.{suffix}", picture)
 
 
-def sweep_trials(trials: Sequence[Trial], probabilities: Sequence[np.ndarray]) -> Sweep:
-    runs = figures_table(row for pair in zip(trials, probabilities, strict=True) for row in _rows(*pair))
+def sweep_trials(trials: Sequence[Trial], predictions: Sequence[Predicted]) -> Sweep:
+    runs = figures_table(row for pair in zip(trials, predictions, strict=True) for row in _rows(*pair))
     runs["epsilon"] = runs["epsilon"].astype(float)
     keys = [key for key in trials[0].varied if key != "epsilon"] + ["method", "epsilon", "site"]
     aucs = runs.groupby(keys, sort=False)["auc"]
@@ -49,9 +49,9 @@ def sweep_trials(trials: Sequence[Trial], probabilities: Sequence[np.ndarray]) -
     return Sweep(runs, pd.DataFrame(summary).reset_index())
 
 
-def _rows(trial: Trial, predicted: np.ndarray) -> Iterator[dict[str, Any]]:
+def _rows(trial: Trial, predicted: Predicted) -> Iterator[dict[str, Any]]:
     sites, labels = trial.tested.sites, trial.tested.labels
     run = {**trial.varied, "method": trial.method, "seed": trial.seed, "fold": trial.fold}
-    yield {**run, "site": OVERALL, **figures(predicted, labels)}
+    yield {**run, "site": OVERALL, **predicted.figures(labels)}
     for site in dict.fromkeys(sites):
-        yield {**run, "site": site, **figures(predicted[sites == site], labels[sites == site])}
+        yield {**run, "site": site, **predicted.take(sites == site).figures(labels[sites == site])}

@@ -1,4 +1,4 @@
-"""Planning an experiment's trials, running them side by side, and keeping each so that it can resume."""
+"""Planning an experiment's trials: one for each variant, method, fold and seed."""
 
 import hashlib
 import itertools
@@ -6,36 +6,21 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import joblib
-import numpy as np
-import safetensors.numpy
-
-from fedquilt.client.data.cohort import TEST
 from fedquilt.reports.progress import Progress
-from fedquilt.shared_models.errors import UserError, suggest
-from fedquilt.shared_models.storage import is_occupied, read_json, write_json, write_whole
+from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Study, resolved, vary
 from fedquilt.simulations.budgets import budget_settings, check_budgets, idle_settings
-from fedquilt.simulations.cluster import check_engine
-from fedquilt.simulations.experiments.methods import METHODS
-from fedquilt.simulations.partition import Consortium, load_sites
+from fedquilt.simulations.experiments.methods import METHODS, chosen_methods
+from fedquilt.simulations.experiments.predictions import Tested
+from fedquilt.simulations.experiments.procedures import federated, fine_tuned, held_out
+from fedquilt.simulations.partition import load_sites
 
-FORMAT = 1
-RECORD = "experiment.json"
 MOST_TRIALS = 100_000
 SEEDS_FOR_OWN_SPLIT = 5
-
-
-@dataclass(frozen=True)
-class Tested:
-    """The test subjects of one fold, site after site."""
-
-    ids: np.ndarray
-    sites: np.ndarray
-    labels: np.ndarray
+NETWORK_SECTIONS = ("model", "training", "federation")
+AT_TEST = ("drop_at_test", "noise_at_test")
 
 
 @dataclass(frozen=True)
@@ -46,29 +31,40 @@ class Trial:
     fold: int
     study: Study
     tested: Tested
-    key: str  # a hash of all that decides the result
+    key: str  # a hash of all that decides the result, whatever the method is called
+    training: str  # a hash that is the same for trials that can share their models
+    first_key: str  # its key in a folder of format 1
 
 
 @dataclass(frozen=True)
 class Design:
-    methods: Sequence[str]
+    methods: Sequence[str]  # or groups of them
     varied: Mapping[str, Sequence[Any]]
     folds: int | None = None  # None takes the study's
     seeds: int | None = None  # None is one, or five where the cohort has its own split
     epsilons: Sequence[float] = ()  # budgets to cross with the rest; infinity is no privacy
+    reference: str | None = None  # None is the study as it is, or else the first method
 
     def __post_init__(self) -> None:
         if self.epsilons and "privacy.epsilon" in self.varied:
             raise UserError("--vary: the sweep sets privacy.epsilon. Give the budgets as --epsilon.")
-        for method in self.methods:
-            if method not in METHODS:
-                raise UserError(f"--methods: there is no method '{method}'. {suggest(method, METHODS)}")
         if not (self.methods and all(self.varied.values())) or any(
             n is not None and n < 1 for n in (self.folds, self.seeds)
         ):
             raise UserError(
                 "Give at least one method, one fold, one seed, and one value for each varied key."
             )
+        for key, values in self.varied.items():
+            if len(set(map(_as_text, values))) < len(values):
+                raise UserError(f"--vary: two values of {key} are written alike. Give each once.")
+
+
+@dataclass(frozen=True)
+class _Source:
+    tested: Tested
+    fingerprint: str
+    own_split: bool
+    trainers: int  # how many sites train
 
 
 def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
@@ -76,110 +72,65 @@ def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
 
     One fold is the study's own split. So is any number, where `subjects.csv` marks the test subjects.
     """
+    methods = chosen_methods(design.methods, study)
     trials: list[Trial] = []
-    sources: dict[str, tuple[Tested, str, bool]] = {}
+    sources: dict[str, _Source] = {}
 
-    def source(study: Study) -> tuple[Tested, str, bool]:
+    def source(study: Study) -> _Source:
         key = study.model_dump_json(exclude={"model", "federation"})
         if key not in sources:
             sources[key] = _read(study, progress)
         return sources[key]
 
-    budgets: Sequence[Any] = design.epsilons or [None]
-    for epsilon, *values in itertools.product(budgets, *design.varied.values()):
-        settings = dict(zip(design.varied, values, strict=True))
-        variant, shown = vary(study, settings), {key: _as_text(value) for key, value in settings.items()}
-        if epsilon is not None:
-            variant, shown = (
-                vary(variant, budget_settings(variant, epsilon)),
-                shown | {"epsilon": f"{epsilon:g}"},
-            )
-        own_split = source(variant)[2]
+    for variant, shown in _variants(study, design):
+        own_split = source(variant).own_split
         folds = 1 if own_split else design.folds or variant.split.folds
         if folds > 1 and any(key.partition(".")[0] == "split" for key in design.varied):
             raise UserError("--vary: the folds already set 'split'. Add --folds 1 to vary it yourself.")
         seeds = design.seeds or (SEEDS_FOR_OWN_SPLIT if own_split else 1)
-        if len(trials) + folds * seeds * len(design.methods) > MOST_TRIALS:
+        if len(trials) + folds * seeds * len(methods) > MOST_TRIALS:
             raise UserError(f"That is more than {MOST_TRIALS:,} runs. Use fewer folds, seeds or values.")
-        for fold, method in itertools.product(range(folds), dict.fromkeys(design.methods)):
-            if not METHODS[method].suits(variant):
-                raise UserError(
-                    f"--methods: '{method}' needs frozen features, and '{variant.end_to_end[0]}' has "
-                    "'frozen: false'. List the methods without it, or freeze the encoder."
-                )
+        for fold, name in itertools.product(range(folds), methods):
+            method = METHODS[name]
+            if objection := method.objection(variant):
+                raise UserError(f"--methods: '{name}' {objection}")
+            if method.procedure is held_out and source(variant).trainers < 2:
+                raise UserError(f"--methods: '{name}' needs two sites that train. Leave it out.")
             split = {"split": {"folds": folds, "fold": fold}} if folds > 1 else {}
-            budget = {} if METHODS[method].private else budget_settings(variant, math.inf)
-            final = vary(variant, split | METHODS[method].settings | budget)
-            tested, fingerprint, _ = source(final)
-            for seed in range(seeds):
-                identity = json.dumps([resolved(final) | {"data": fingerprint}, method, seed])
-                key = hashlib.sha256(identity.encode()).hexdigest()[:20]
-                trials.append(Trial(shown, method, seed, final.split.fold, final, tested, key))
+            budget = {} if method.private else budget_settings(variant, math.inf)
+            final = vary(variant, split | method.changes(variant) | budget)
+            trials += _seeded(final, name, shown, source(final), seeds)
     return trials
 
 
-def run_trials(
-    trials: Sequence[Trial], out: Path, resume: bool, progress: Progress, engine: str = "local"
-) -> list[np.ndarray]:
-    """Each trial's test probabilities. Those that `out` already holds are not run again."""
-    check_engine(engine)
-    keys = [trial.key for trial in trials]
-    if (out / RECORD).is_file():
-        if read_json(out / RECORD, FORMAT)["trials"] != keys and not resume:
-            raise UserError(
-                f"{out} holds another experiment. Give another --out, or add --resume to reuse the runs "
-                "that the two share and replace its tables."
-            )
-    elif is_occupied(out):
-        raise UserError(f"{out} exists, and is not an experiment. Give a new or empty folder as --out.")
-    write_json(out / RECORD, {"format": FORMAT, "trials": keys})
-
-    files = {trial.key: out / "trials" / f"{trial.key}.safetensors" for trial in trials}
-    waiting = {trial.key: trial for trial in trials if not files[trial.key].is_file()}
-    progress.update("runs", len(files) - len(waiting), len(files))
-    if pending := list(waiting.values()):
-        for done, _ in enumerate((_on_ray if engine == "ray" else _on_cores)(pending, files), 1):
-            progress.update("runs", len(files) - len(waiting) + done, len(files))
-    return [_load(files[key]) for key in keys]
+def _variants(study: Study, design: Design) -> Iterator[tuple[Study, dict[str, str]]]:
+    budgets: Sequence[Any] = design.epsilons or [None]
+    for epsilon, *values in itertools.product(budgets, *design.varied.values()):
+        settings = dict(zip(design.varied, values, strict=True))
+        variant, shown = vary(study, settings), {key: _as_text(value) for key, value in settings.items()}
+        if epsilon is None:
+            yield variant, shown
+        else:
+            yield vary(variant, budget_settings(variant, epsilon)), shown | {"epsilon": f"{epsilon:g}"}
 
 
-def _on_cores(trials: Sequence[Trial], files: Mapping[str, Path]) -> Iterator[None]:
-    jobs = (joblib.delayed(_run)(t.study, t.method, t.seed, files[t.key]) for t in trials)
-    workers = min(joblib.cpu_count(), len(trials))
-    yield from joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(jobs)
+def _seeded(study: Study, name: str, shown: dict[str, str], source: _Source, seeds: int) -> Iterator[Trial]:
+    method, data = METHODS[name], {"data": source.fingerprint}
+    whole = resolved(study)
+    used = {key: part for key, part in whole.items() if method.uses_network or key not in NETWORK_SECTIONS}
+    trained = used | {"simulation": {k: v for k, v in used["simulation"].items() if k not in AT_TEST}}
+    first_step = federated if method.procedure is fine_tuned else method.procedure
+    for seed in range(seeds):
+        key = _digest(used | data, method.procedure.__name__, seed)
+        training, first_key = _digest(trained, first_step.__name__, seed), _digest(whole | data, name, seed)
+        yield Trial(shown, name, seed, study.split.fold, study, source.tested, key, training, first_key)
 
 
-def _on_ray(trials: Sequence[Trial], files: Mapping[str, Path]) -> Iterator[None]:
-    """Data is read and results are written here, so the cluster's machines need share no folder."""
-    from fedquilt.simulations.on_ray import spread
-
-    jobs = ((t.study, load_sites(t.study), t.method, t.seed) for t in trials)
-    gpu = any(trial.study.training.device == "auto" for trial in trials)
-    for number, probabilities in spread(_predict, jobs, len(trials), gpu):
-        _save(files[trials[number].key], probabilities)
-        yield None
+def _digest(*identity: Any) -> str:
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
 
 
-def _predict(study: Study, consortium: Consortium, method: str, seed: int) -> np.ndarray:
-    return METHODS[method].predict(study, consortium, seed)
-
-
-def _run(study: Study, method: str, seed: int, file: Path) -> None:
-    _save(file, _predict(study, load_sites(study), method, seed))
-
-
-def _save(file: Path, probabilities: np.ndarray) -> None:
-    write_whole(file, safetensors.numpy.save({"probabilities": np.ascontiguousarray(probabilities)}))
-
-
-def _load(file: Path) -> np.ndarray:
-    try:
-        return safetensors.numpy.load_file(file)["probabilities"]
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise UserError(f"{file} is damaged. Remove it, and its run will be done again.") from error
-
-
-def _read(study: Study, progress: Progress) -> tuple[Tested, str, bool]:
+def _read(study: Study, progress: Progress) -> _Source:
     try:
         consortium = load_sites(study)
     except UserError as error:
@@ -188,14 +139,13 @@ def _read(study: Study, progress: Progress) -> tuple[Tested, str, bool]:
     check_budgets(study, consortium.policies.values())
     if consortium.own_split:
         progress.note("subjects.csv marks the test subjects, so that one split is used, with several seeds.")
-    rosters = [cohort.roster.take(cohort.roster.splits == TEST) for cohort in consortium.cohorts.values()]
-    ids, labels = np.concatenate([r.ids for r in rosters]), np.concatenate([r.labels for r in rosters])
-    if not len(ids):
+    tested = Tested.of(consortium, study.split.fold)
+    if not len(tested.ids):
         raise UserError(
             f"Fold {study.split.fold} has no test subject. Use fewer folds, or mark some as 'test'."
         )
-    sites = np.repeat(np.array(list(consortium.cohorts), dtype=object), [len(roster) for roster in rosters])
-    return Tested(ids, sites, labels), consortium.fingerprint, consortium.own_split
+    trainers = sum(study.terms(site).role == "train" for site in consortium.cohorts)
+    return _Source(tested, consortium.fingerprint, consortium.own_split, trainers)
 
 
 def _as_text(value: Any) -> str:

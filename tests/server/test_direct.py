@@ -9,7 +9,7 @@ from fedquilt.server.lbfgs import Search
 from fedquilt.server.stages.direct import ROUNDS_PER_PASS, Ridge
 from fedquilt.shared_models.metrics import softmax
 from fedquilt.shared_models.networks.network import Network
-from fedquilt.simulations.experiments.methods import pool
+from fedquilt.simulations.experiments.procedures import pool
 from fedquilt.simulations.partition import load_sites
 from support import states, tiny_tables, write_study
 

@@ -3,7 +3,7 @@ import pytest
 
 from fedquilt.client.data.cohort import TEST, TRAIN
 from fedquilt.server.stages.scaling import SPREAD_PER_IQR
-from fedquilt.simulations.experiments.methods import pool
+from fedquilt.simulations.experiments.procedures import pool
 from fedquilt.simulations.partition import load_sites
 from support import as_bytes, states, tiny_tables, write_study
 

@@ -15,7 +15,7 @@ from fedquilt.shared_models.metrics import softmax
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.networks.weights import FOLDER_VARIABLE
 from fedquilt.shared_models.study import vary
-from fedquilt.simulations.experiments.methods import pool
+from fedquilt.simulations.experiments.procedures import pool
 from fedquilt.simulations.partition import load_sites
 from imaging import image_study, speckle, write_images
 from support import as_bytes, states

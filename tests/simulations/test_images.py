@@ -13,7 +13,7 @@ from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.study import Protocol, parse_study, resolved, vary
 from fedquilt.simulations.experiments import baselines
-from fedquilt.simulations.experiments.methods import pool
+from fedquilt.simulations.experiments.procedures import pool
 from fedquilt.simulations.partition import load_sites
 from imaging import image_study, speckle, write_images
 

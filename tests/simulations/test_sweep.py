@@ -6,7 +6,7 @@ import pytest
 
 import fedquilt
 from fedquilt.shared_models.errors import UserError
-from fedquilt.simulations.experiments import trials
+from fedquilt.simulations.experiments import running
 from support import tiny_tables, write_study
 
 
@@ -34,7 +34,7 @@ def test_a_sweep_writes_tidy_tables_and_a_plot_and_resumes(study, tmp_path, monk
     drawn = (out / "sweep.svg").read_text(encoding="utf-8")
     assert all(text in drawn for text in ("north", "no AUC", "privacy.sample_rate = 0.5"))
 
-    monkeypatch.setattr(trials, "_run", None)
+    monkeypatch.setattr(running, "_run", None)
     monkeypatch.setattr(type(first), "save", lambda *arguments: None)
     pd.testing.assert_frame_equal(fedquilt.sweep(study, out, **options).runs, first.runs)
     with pytest.raises(UserError, match="another experiment"):
