@@ -70,10 +70,10 @@ def fitted_network(model: Model) -> Network:
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._network = fitted_network(model)
+        self.network = fitted_network(model)
 
     def predict(self, cohort: Cohort) -> Prediction:
-        study, fit, network = self._model.study, self._model.fit, self._network
+        study, fit, network = self._model.study, self._model.fit, self.network
         trained = np.array([name in fit.scalings for name in study.modalities])
         measured = cohort.present & trained
         logits = np.empty((len(cohort), len(study.classes)))

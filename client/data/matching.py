@@ -44,6 +44,17 @@ def _require_own(origin: object, places: np.ndarray, ids: np.ndarray, sites: np.
             )
 
 
+def rows_of(subject: str, roster: Roster) -> np.ndarray:
+    """Bool [subjects], true for the one that has this id."""
+    if (rows := roster.ids == subject).any():
+        return rows
+    if len(own := roster.ids[roster.patients == subject]):
+        raise UserError(f"--subject: {quoted(subject)} is a patient. Give one of their {some_ids(own)}.")
+    raise UserError(
+        f"--subject: no subject has the id {quoted(subject)}. The data has {some_ids(roster.ids)}. {AS_TEXT}"
+    )
+
+
 def some_ids(ids: np.ndarray) -> str:
     shown = ", ".join(map(quoted, ids[:_IDS_SHOWN])) + (", ..." if len(ids) > _IDS_SHOWN else "")
     return f"{len(ids):,} {'id' if len(ids) == 1 else 'ids'} ({shown})"

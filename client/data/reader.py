@@ -14,7 +14,7 @@ from fedquilt.client.data.cohort import UNASSIGNED, UNLABELLED, Cohort, Roster
 from fedquilt.client.data.faults import Faults
 from fedquilt.client.data.folders import FolderReader, open_folders
 from fedquilt.client.data.genotypes import open_genotypes, read_genotypes
-from fedquilt.client.data.matching import AS_TEXT, some_ids
+from fedquilt.client.data.matching import AS_TEXT, rows_of, some_ids
 from fedquilt.client.data.measurements import read_measurements
 from fedquilt.client.data.omissions import omissions
 from fedquilt.client.data.roster import labelled_roster, unlabelled_roster
@@ -95,10 +95,13 @@ def read_cohort(
     return _read(exports, study, images, allowed, notes, noise or {}, None)
 
 
-def read_for_prediction(source: Source, study: Protocol, *, mapping: SiteMapping | None = None) -> Cohort:
+def read_for_prediction(
+    source: Source, study: Protocol, *, mapping: SiteMapping | None = None, only: str | None = None
+) -> Cohort:
     """Subjects without labels: those of `subjects.csv` if there is one, then the others as first seen.
 
     Unless a `mapping` is given, each modality may be as the study's says, or in the plain layout.
+    With `only`, the cohort is the subject of that id, and nobody else's cells or images are read.
     """
     exports = _exports(source, study, mapping)
     tables = subject_tables(exports, labelled=False)
@@ -132,7 +135,10 @@ def read_for_prediction(source: Source, study: Protocol, *, mapping: SiteMapping
                 f"{some_ids(roster.ids[unplaced])}. List each subject's site in subjects.csv, or give a "
                 "--mapping for these files."
             )
-    return _read(exports, study, FolderReader(source, roster), ~roster.withheld, notes, {}, opened)
+    wanted = np.ones(len(roster), bool) if only is None else rows_of(only, roster)
+    allowed = ~roster.withheld & wanted[:, None]
+    cohort = _read(exports, study, FolderReader(source, roster), allowed, notes, {}, opened)
+    return cohort if only is None else replace(cohort.take(wanted), notes=cohort.notes)
 
 
 def _exports(source: Source, study: Protocol, mapping: SiteMapping | None) -> list[Export]:

@@ -84,7 +84,8 @@ class Generators(nn.Module):
             loss = loss + STAND_IN_WEIGHT * (errors * (targets + NEVER_MEASURED_WEIGHT * ~batch.present)).sum(
                 1
             )
-        return Fill(filled, loss, usage, stand_in.detach() * ~batch.present[..., None])
+        stand_in = stand_in.detach() if rows.training else stand_in  # an explanation needs its gradient
+        return Fill(filled, loss, usage, stand_in * ~batch.present[..., None])
 
     def _generate(self, context: Tensor, in_context: Tensor, rows: Rows) -> Tensor:
         """Eq. 4, giving [rows, tokens, width]."""
