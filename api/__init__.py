@@ -2,6 +2,18 @@
 
 from fedquilt.commands import audit, check, init, predict, simulate, synth
 from fedquilt.experiments import compare, sweep
+from fedquilt.explaining import explain
 from fedquilt.shared_models.errors import UserError
 
-__all__ = ["UserError", "audit", "check", "compare", "init", "predict", "simulate", "sweep", "synth"]
+__all__ = [
+    "UserError",
+    "audit",
+    "check",
+    "compare",
+    "explain",
+    "init",
+    "predict",
+    "simulate",
+    "sweep",
+    "synth",
+]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedquilt import commands, experiments_cli, server_cli, site_cli
+from fedquilt import commands, experiments_cli, explaining, server_cli, site_cli
 from fedquilt.options import Engine, Sets, StudyFile, parse_sets
 from fedquilt.shared_models.errors import UserError
 
@@ -112,6 +112,20 @@ def predict(
     print(f"Wrote {out}{f' and {evidence}' if evidence else ''}, for {len(prediction.ids):,} subjects.")
     if maps:
         print(f"The maps are listed in {maps / 'maps.csv'}")
+
+
+@app.command()
+def explain(
+    model: Annotated[Path, typer.Argument(help="A run's model folder.")],
+    data: Annotated[Path, typer.Argument(help="A folder with any of the model's modalities.")],
+    subject: Annotated[str, typer.Option(metavar="ID", help="The subject's id.")],
+    out: Annotated[Path, typer.Option(help="The file for the page.")] = Path("page.html"),
+    label: Annotated[str | None, typer.Option(metavar="CLASS", help="Another than the predicted.")] = None,
+    mapping: MappingFile = None,
+) -> None:
+    """Write a page that explains one subject's prediction."""
+    explaining.explain(model, data, subject, out, label=label, mapping=mapping, progress=True)
+    print(f"Wrote {out}. It holds patient data, so only you can read it.")
 
 
 app.command()(experiments_cli.compare)

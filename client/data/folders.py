@@ -10,7 +10,7 @@ import numpy as np
 from fedquilt.client.data.cohort import TEST, Roster
 from fedquilt.client.data.faults import DataError
 from fedquilt.client.data.mapping import study_ids
-from fedquilt.client.data.matching import match_ids
+from fedquilt.client.data.matching import UNHELD, match_ids
 from fedquilt.client.data.sources import Export, Source
 from fedquilt.client.data.tables import TEXT
 from fedquilt.client.images.cache import FeatureCache
@@ -56,7 +56,7 @@ class Folder:
         if strays:
             notes.append(f"{self.origin}: not {FORMS[self.kind]}, so left out: {listing(strays)}.")
         if not paths:
-            notes.append(f"{self.origin} has no {self.kind} of the subjects that may use it.")
+            notes.append(f"{self.origin} has no {self.kind} of {UNHELD}")
         return paths, faults, notes
 
     def owners(self, paths: Collection[Path]) -> set[str]:

@@ -10,6 +10,7 @@ from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import fold
 
 AS_TEXT = "Ids are matched as text, so case and leading zeros count."
+UNHELD = "the subjects that may use it."  # ends a note on a file that has nothing of them
 _IDS_SHOWN = 5
 
 

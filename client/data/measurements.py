@@ -9,7 +9,7 @@ from fedquilt.client.data.cells import read_values
 from fedquilt.client.data.cohort import Roster
 from fedquilt.client.data.faults import Faults
 from fedquilt.client.data.mapping import no_source
-from fedquilt.client.data.matching import match_ids
+from fedquilt.client.data.matching import UNHELD, match_ids
 from fedquilt.client.data.sources import SUBJECTS
 from fedquilt.client.data.tables import Table, quoted
 from fedquilt.client.data.visits import latest_rows, not_superseded
@@ -63,7 +63,7 @@ def read_measurements(
                     read, outside = read_values(table, declared, faults)
                     notes += outside
                     if np.isnan(read).all():
-                        notes.append(f"{table.origin} has no values for the subjects that may use it.")
+                        notes.append(f"{table.origin} has no values for {UNHELD}")
                     cells = np.ix_(places, np.array(indices, int))
                     if len(tables) > 1:
                         read = _joined(table, list(declared), read, values[cells])

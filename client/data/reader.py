@@ -14,7 +14,7 @@ from fedquilt.client.data.cohort import UNASSIGNED, UNLABELLED, Cohort, Roster
 from fedquilt.client.data.faults import Faults
 from fedquilt.client.data.folders import FolderReader, open_folders
 from fedquilt.client.data.genotypes import open_genotypes, read_genotypes
-from fedquilt.client.data.matching import AS_TEXT, rows_of, some_ids
+from fedquilt.client.data.matching import AS_TEXT, UNHELD, rows_of, some_ids
 from fedquilt.client.data.measurements import read_measurements
 from fedquilt.client.data.omissions import omissions
 from fedquilt.client.data.roster import labelled_roster, unlabelled_roster
@@ -138,7 +138,9 @@ def read_for_prediction(
     wanted = np.ones(len(roster), bool) if only is None else rows_of(only, roster)
     allowed = ~roster.withheld & wanted[:, None]
     cohort = _read(exports, study, FolderReader(source, roster), allowed, notes, {}, opened)
-    return cohort if only is None else replace(cohort.take(wanted), notes=cohort.notes)
+    if only is None:
+        return cohort
+    return replace(cohort.take(wanted), notes=tuple(n for n in cohort.notes if not n.endswith(UNHELD)))
 
 
 def _exports(source: Source, study: Protocol, mapping: SiteMapping | None) -> list[Export]:

@@ -1,7 +1,8 @@
 """Results as CSV files that are safe to open in a spreadsheet."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import methodcaller
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.storage import is_occupied, write_whole
 from fedquilt.shared_models.study import Protocol
 
+_OPENING_BYTES = 1024
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 _HARMLESS = re.compile(r"[-+]|[-+](?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
@@ -30,15 +32,19 @@ def check_outputs(paths: Mapping[str, Path | str | None]) -> None:
     if len({path.resolve() for path in given.values()}) < len(given):
         raise UserError("The predictions and the evidence need a file each. Give two different paths.")
     for column, path in given.items():
-        if path.is_dir():
-            raise UserError(f"{path} is a folder. Give a file's name, such as {path / 'result.csv'}.")
-        if path.exists():
-            header = f"subject_id,{column},".encode()
-            if not path.is_file():
-                raise UserError(f"{path} is not a plain file. Give another name.")
-            with path.open("rb") as file:
-                if file.read(len(header)) not in (header, b""):
-                    raise UserError(f"{path} exists, and holds something else. Give another name.")
+        require_replaceable(path, "result.csv", methodcaller("startswith", f"subject_id,{column},".encode()))
+
+
+def require_replaceable(path: Path, example: str, is_own: Callable[[bytes], bool]) -> None:
+    """Refuse a path that holds anything but an earlier result, which `is_own` tells by its first bytes."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give a file's name, such as {path / example}.")
+    if path.exists():
+        if not path.is_file():
+            raise UserError(f"{path} is not a plain file. Give another name.")
+        with path.open("rb") as file:
+            if (opening := file.read(_OPENING_BYTES)) and not is_own(opening):
+                raise UserError(f"{path} exists, and holds something else. Give another name.")
 
 
 def check_map_folder(folder: Path, protocol: Protocol) -> None:

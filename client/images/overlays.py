@@ -18,20 +18,23 @@ from fedquilt.shared_models.storage import safe_name, write_whole
 INDEX = "maps.csv"
 MOST_VIEWS = 16
 LEAST_SIDE = 256
-MOST_OPACITY = 0.6
-COOL, HOT = np.array([0.0, 0.3, 1.0]), np.array([0.3, 1.0, 0.3])  # hues that a retina or a grey scan lacks
+MOST_OPACITY = 0.65
+# One hue over grey, which every kind of colour vision can tell from it.
+AMBER, LUMA = np.array([1.0, 0.7, 0.0]), np.array([0.299, 0.587, 0.114])
 
 
-def overlay(found: Map) -> bytes:
-    """A PNG of the views under their heat. Of many views, it shows the hottest, in their order."""
+def overlay(found: Map, heated: bool = True) -> bytes:
+    """A PNG of the views, in grey under their heat or else as they are. Of many, it shows the hottest."""
     shown = np.sort(np.argsort(-found.heat.max((1, 2)), kind="stable")[:MOST_VIEWS])
     columns = len(shown) if len(shown) <= 4 else math.ceil(math.sqrt(len(shown)))
     side = max(found.heat.shape[-1], LEAST_SIDE)
     sheet = Image.new("RGB", (columns * side, math.ceil(len(shown) / columns) * side))
     for place, view in enumerate(shown):
-        pixels, heat = np.moveaxis(found.views[view], 0, -1), found.heat[view, ..., None]
-        mixed = pixels + MOST_OPACITY * heat * (COOL + heat * (HOT - COOL) - pixels)
-        tile = Image.fromarray(np.rint(255 * mixed.clip(0, 1)).astype(np.uint8)).resize((side, side))
+        pixels = np.moveaxis(found.views[view], 0, -1) * np.ones(3)
+        if heated:
+            grey = (pixels @ LUMA)[..., None]
+            pixels = grey + MOST_OPACITY * found.heat[view, ..., None] * (AMBER - grey)
+        tile = Image.fromarray(np.rint(255 * pixels.clip(0, 1)).astype(np.uint8)).resize((side, side))
         sheet.paste(tile, (place % columns * side, place // columns * side))
     buffer = io.BytesIO()
     sheet.save(buffer, "PNG")

@@ -106,4 +106,4 @@ def test_an_overlay_shows_the_hottest_views_and_leaves_cold_pixels_alone():
     heat[19] = 1
     sheet = np.asarray(Image.open(io.BytesIO(overlay(Map(np.full((20, 1, SIDE, SIDE), 0.2), heat, 0.0)))))
     assert sheet.shape == (4 * LEAST_SIDE, 4 * LEAST_SIDE, 3)
-    assert (sheet[: 3 * LEAST_SIDE] == 51).all() and sheet[-1, -1, 1] > 150
+    assert (sheet[: 3 * LEAST_SIDE] == 51).all() and sheet[-1, -1, 0] > 150 > sheet[-1, -1, 2]

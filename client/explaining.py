@@ -1,8 +1,5 @@
 """Why a model predicts what it does for one subject."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -10,30 +7,13 @@ from fedquilt.client.attribution import column_logits
 from fedquilt.client.compute import to_batch
 from fedquilt.client.data.cohort import Cohort
 from fedquilt.client.prediction import Prediction, Predictor
+from fedquilt.shared_models.explanation import Explanation, Picture
 from fedquilt.shared_models.metrics import softmax
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study.columns import Column
 
-if TYPE_CHECKING:
-    from fedquilt.client.images.maps import Map
-
 OTHER = "other"
 COLUMNS = ["modality", "column", "value", "unit", "status", "logit"]
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """`table` and `evidence` are the subject's rows of a prediction. The rest is for the class `label`."""
-
-    subject: str
-    label: str
-    table: pd.DataFrame
-    evidence: pd.DataFrame
-    waterfall: pd.DataFrame  # source, status, logit, and the probability once that source is added
-    columns: pd.DataFrame  # modality, column, value, unit, status and logit, from the weightiest down
-    modalities: pd.DataFrame  # modality, and status: measured, reconstructed, absent, withheld or ignored
-    maps: dict[str, "Map"]  # by image modality
-    notes: tuple[str, ...]
 
 
 def explain_subject(model: Model, one: Cohort, label: str | None = None) -> Explanation:
@@ -43,11 +23,6 @@ def explain_subject(model: Model, one: Cohort, label: str | None = None) -> Expl
     label = prediction.table["prediction"].item() if label is None else label
     index = study.classes.index(label)
     logits = column_logits(model, predictor.network, to_batch(one, study, model.fit.scalings), index)
-    maps = {}
-    if any(m.is_image and has for m, has in zip(study.modalities.values(), one.present[0], strict=True)):
-        from fedquilt.client.images.maps import Mapper  # needs the imaging extra
-
-        maps = Mapper(model).maps(one, 0, index)
     return Explanation(
         one.roster.ids[0],
         label,
@@ -56,9 +31,22 @@ def explain_subject(model: Model, one: Cohort, label: str | None = None) -> Expl
         _waterfall(prediction, index),
         _columns(model, one, logits),
         _modalities(prediction, one),
-        maps,
-        prediction.notes,
+        _pictures(model, one, index),
+        (*one.notes, *prediction.notes),
     )
+
+
+def _pictures(model: Model, one: Cohort, label: int) -> dict[str, Picture]:
+    if not any(files[0] for files in one.paths.values()):
+        return {}
+    # These need the imaging extra.
+    from fedquilt.client.images.maps import Mapper
+    from fedquilt.client.images.overlays import overlay
+
+    return {
+        name: Picture(overlay(found, heated=False), overlay(found) if found.heat.any() else None)
+        for name, found in Mapper(model).maps(one, 0, label).items()
+    }
 
 
 def _waterfall(prediction: Prediction, label: int) -> pd.DataFrame:
