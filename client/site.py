@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedquilt.client.answers import direct, evaluation, statistics, update
+from fedquilt.client.answers import calibration, direct, evaluation, statistics, update
 from fedquilt.client.compute import choose_device, threads_for
 from fedquilt.client.data.cohort import Cohort
 from fedquilt.client.policy import Policy
@@ -28,6 +28,8 @@ ANSWERS: dict[type[payloads.Question], Callable[[Workspace, Any], object]] = {
     payloads.AskMoments: statistics.moments,
     payloads.AskDirectGradients: direct.direct_gradients,
     payloads.AskBlendLosses: evaluation.blend_losses,
+    payloads.AskCalibrationSums: calibration.calibration_sums,
+    payloads.AskRisks: calibration.risks,
     payloads.AskEvidenceSums: evaluation.evidence_sums,
     payloads.AskScores: evaluation.scores,
 }

@@ -21,7 +21,7 @@ from fedquilt.server.conduct import Reporter, Result, keeper, result_of
 from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.fleet import Call, Fleet, NoQuorum, reasons
 from fedquilt.server.forms import Slot
-from fedquilt.server.run_folder import CHECKPOINT, RECORD, STUDY, earlier_study, open_run
+from fedquilt.server.run_folder import CHECKPOINT, RECORD, STUDY, as_begun, earlier_study, open_run
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.payloads import AskReadiness, AskToKeep, Readiness, Request
@@ -90,6 +90,7 @@ def run_study(
         progress.note("'simulation' has no effect between machines, where each site has its own policy.")
     if resume and chosen is None and (out / CHOSEN).is_file():
         chosen = [site for site in read_json(out / CHOSEN, FORMAT)["sites"] if site in home.enrolled()]
+    study = as_begun(study, out)
     sites = members(home, study, chosen)
     with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
         _require_one_version(settled_status(home, control, sites()), sites())

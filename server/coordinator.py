@@ -12,6 +12,7 @@ from fedquilt.server.private.survey import PrivateCensus, PrivateScaling
 from fedquilt.server.private.training import PrivateStudent, PrivateTraining
 from fedquilt.server.stages import closing, scaling
 from fedquilt.server.stages.agree import Agree
+from fedquilt.server.stages.calibration import Calibrate, Threshold
 from fedquilt.server.stages.direct import DirectStage
 from fedquilt.server.stages.stage import Stage
 from fedquilt.server.stages.training import StudentStage, TrainingStage
@@ -24,6 +25,8 @@ from fedquilt.shared_models.study import Study
 
 
 def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
+    calibrating: list[type[Stage[Any, Any]]] = [Calibrate] * (study.calibration.method != "none")
+    calibrating += [Threshold] * bool(study.calibration.sensitivity)
     if study.privacy:
         survey = [PrivateScaling] * bool(histogram_rounds(study))
         return [
@@ -31,6 +34,7 @@ def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
             PrivateCensus,
             *survey,
             *[PrivateTraining, PrivateStudent][: study.model.stages],
+            *calibrating,
             closing.Test,
         ]
     kinds: list[type[Stage[Any, Any]]] = [Agree, scaling.CensusStage, scaling.Quartiles, scaling.Standardise]
@@ -40,7 +44,7 @@ def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
         kinds += [TrainingStage, StudentStage][: study.model.stages]
     if network.direct and network.core:
         kinds.append(closing.Blend)
-    return [*kinds, closing.Centres, closing.Test]
+    return [*kinds, *calibrating, closing.Centres, closing.Test]
 
 
 class Coordinator:

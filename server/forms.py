@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedquilt.shared_models import payloads
+from fedquilt.shared_models.calibration import NOISED_RISK_BINS
 from fedquilt.shared_models.flower import RecordDict
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.metrics import BINS, NOISED_BINS
@@ -169,6 +170,15 @@ def _blend_losses(question: payloads.AskBlendLosses, asked: Asked) -> Form:
     return {"losses": _amounts(len(question.shares))}
 
 
+def _calibration_sums(question: payloads.AskCalibrationSums, asked: Asked) -> Form:
+    size, dtype = 1 + len(asked.protocol.classes), "<f4" if asked.protocol.privacy else "<f8"
+    return {"gradient": Slot((size,), dtype), "curvature": Slot((size, size), dtype)}
+
+
+def _risks(question: payloads.AskRisks, asked: Asked) -> Form:
+    return {"histograms": _noised(2, NOISED_RISK_BINS) if asked.protocol.privacy else _counts(2, BINS)}
+
+
 def _evidence_sums(question: payloads.AskEvidenceSums, asked: Asked) -> Form:
     rows = len(asked.protocol.modalities) + 1
     return {"sums": Slot((rows, len(asked.protocol.classes)), "<f8"), "subjects": _counts(rows)}
@@ -211,6 +221,8 @@ FORMS: dict[type[payloads.Question], Callable[[Any, Asked], Form]] = {
     payloads.AskDirectGradients: _direct_gradients,
     payloads.AskUpdate: _update,
     payloads.AskBlendLosses: _blend_losses,
+    payloads.AskCalibrationSums: _calibration_sums,
+    payloads.AskRisks: _risks,
     payloads.AskEvidenceSums: _evidence_sums,
     payloads.AskScores: _scores,
     payloads.AskClassCounts: _class_counts,

@@ -12,7 +12,7 @@ from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.storage import is_occupied, read_json, write_json, write_whole
-from fedquilt.shared_models.study import Study, dump_study, parse_study, resolved
+from fedquilt.shared_models.study import Study, dump_study, parse_study, resolved, vary
 
 FORMAT = 1
 RECORD = "run.json"
@@ -47,6 +47,13 @@ def earlier_study(path: Path) -> Study | None:
     if not (path / RECORD).is_file():
         return None
     return parse_study(read_json(path / RECORD, FORMAT)["study"], str(path / RECORD))
+
+
+def as_begun(study: Study, path: Path) -> Study:
+    """The study to resume a run with. One that began before studies had `calibration` goes on without."""
+    if (path / RECORD).is_file() and "calibration" not in read_json(path / RECORD, FORMAT)["study"]:
+        return vary(study, {"calibration.method": "none"})
+    return study
 
 
 def open_run(path: Path, study: Study, seed: int | None, data: str, resume: bool) -> RunFolder:

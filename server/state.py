@@ -20,6 +20,7 @@ class Findings:
     census: dict[str, Census] = field(default_factory=dict)  # by site
     scores: dict[str, Scores] = field(default_factory=dict)  # by site
     final_direct: np.ndarray | None = None  # the direct path, fitted on the validation subjects too
+    held_out_direct: np.ndarray | None = None  # and without them
 
     def declared(self, protocol: Protocol, site: str) -> tuple[str, ...]:
         pairs = zip(protocol.modalities, self.terms[site].modalities, strict=True)

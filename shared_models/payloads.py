@@ -124,6 +124,31 @@ class BlendLosses:
 
 
 @dataclass(frozen=True)
+class AskCalibrationSums(Question):
+    fit: Fit
+
+
+@dataclass(frozen=True)
+class CalibrationSums:
+    """Of the validation loss, by the logits' scale and then each class's shift. See `calibration`."""
+
+    gradient: np.ndarray  # [1 + classes]
+    curvature: np.ndarray  # [1 + classes, 1 + classes]
+
+
+@dataclass(frozen=True)
+class AskRisks(Question):
+    fit: Fit
+
+
+@dataclass(frozen=True)
+class Risks:
+    """Of validation subjects, in a study of two classes."""
+
+    histograms: np.ndarray  # [true class, bins]: the second class's log-odds
+
+
+@dataclass(frozen=True)
 class AskScores(Question):
     fit: Fit
 
@@ -149,7 +174,8 @@ class EvidenceSums:
     subjects: np.ndarray  # [modalities + 1]
 
 
-# A private study asks the questions below, and `AskTerms` and `AskScores`. Its sums count patients.
+# A private study asks the questions below, and those on terms, calibration, risks and scores.
+# Its sums count patients.
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.storage import read_json, write_json, write_whole
 from fedquilt.shared_models.study import Protocol, Study, parse_study, resolved
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no calibration and no threshold
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
@@ -66,7 +66,9 @@ def require_shapes(protocol: Protocol, fit: Fit) -> None:
     classes, modalities = len(protocol.classes), len(protocol.modalities)
     arrays = [fit.blend, fit.prior, fit.baseline, fit.centres, fit.together]
     shapes = [(2,), (classes,), (classes,), (modalities, classes), (modalities, modalities)]
-    if [array.shape for array in arrays] != shapes:
+    if fit.calibration:
+        arrays, shapes = [*arrays, fit.calibration.shift], [*shapes, (classes,)]
+    if [array.shape for array in arrays] != shapes or (fit.threshold is not None and classes > 2):
         raise ValueError("its arrays do not fit its study")
     require_scalings(protocol, fit.scalings)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedquilt.reports.progress import Progress
-from fedquilt.server.run_folder import earlier_study, open_run
+from fedquilt.server.run_folder import as_begun, earlier_study, open_run
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Study, load_study, vary
 from fedquilt.simulations.budgets import check_budgets, idle_settings
@@ -44,10 +44,11 @@ def launch(
         if study is None:
             template = load_study(write_demo(Path(scratch)))
             study = vary(vary(earlier, {"data": scratch}) if earlier else template, settings)
+        out = out or _default_folder(study, resume)
+        study = as_begun(study, out)
         consortium = load_sites(study)
     progress.note(*consortium.notes, *idle_settings(study))
     check_budgets(study, consortium.policies.values())
-    out = out or _default_folder(study, resume)
     if demo:
         study = vary(study, {"data": str((out / DEMO_DATA).resolve())})
     folder = open_run(out, study, seed, consortium.fingerprint, resume)

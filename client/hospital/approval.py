@@ -42,7 +42,10 @@ class Approval:
 
 def _fixed_parts(protocol: Protocol, site: str) -> dict[str, str]:
     """As text, since the order of classes, modalities and columns matters."""
-    parts = protocol.model_dump(mode="json", exclude=MAY_VARY)
+    # Under privacy, calibration decides who is a validation patient, and so what each patient bears.
+    parts = protocol.model_dump(
+        mode="json", exclude=MAY_VARY | (set() if protocol.privacy else {"calibration"})
+    )
     parts[f"sites.{site}"] = protocol.terms(site).model_dump(mode="json")
     return {key: json.dumps(part) for key, part in parts.items()}
 

@@ -14,11 +14,12 @@ import torch
 
 from fedquilt.client.answers.evaluation import outputs
 from fedquilt.client.compute import subjects_at_once
-from fedquilt.client.data.cohort import TEST, TRAIN
+from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
 from fedquilt.client.privacy.clipping import add_clipped
 from fedquilt.client.privacy.randomness import Secure
 from fedquilt.client.workspace import Workspace
-from fedquilt.shared_models import payloads
+from fedquilt.shared_models import calibration, payloads
+from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.inputs import numbers_of
 from fedquilt.shared_models.metrics import NOISED_BINS, softmax, tally
 from fedquilt.shared_models.networks.rows import Call, Rows
@@ -26,6 +27,7 @@ from fedquilt.shared_models.privacy.plan import clip_norm, counted_columns
 from fedquilt.shared_models.study import Modality
 
 MOST_ROWS_PER_STEP = 16  # of one patient, drawn afresh each step
+LARGEST_LOGIT = 1e100
 _log = logging.getLogger(__name__)
 
 
@@ -135,16 +137,30 @@ def _sample(
     return iter(np.split(subjects, np.flatnonzero(np.diff(chunk)) + 1) if len(subjects) else ())
 
 
+def calibration_sums(site: Workspace, question: payloads.AskCalibrationSums, sampling: Sampling) -> Bounded:
+    logits, labels, weights = _judged(site, question.fit, VALIDATION)
+    return Bounded(calibration.sums(logits, labels, weights), calibration.SENSITIVITY)
+
+
+def risks(site: Workspace, question: payloads.AskRisks, sampling: Sampling) -> Bounded:
+    logits, labels, weights = _judged(site, question.fit, VALIDATION)
+    histograms = tally(softmax(logits), labels, calibration.NOISED_RISK_BINS, weights).histograms
+    return Bounded(payloads.Risks(histograms[1]), 1.0)
+
+
 def scores(site: Workspace, question: payloads.AskScores, sampling: Sampling) -> Bounded:
-    with np.errstate(all="ignore"):
-        batch, logits, _ = outputs(site, question.fit, TEST)
-        sound = np.isfinite(logits).all(1)
-        probabilities = softmax(np.where(sound[:, None], logits, 0))
-    weights = _row_shares(site.patients(TEST)) * sound
-    answer = tally(
-        probabilities, batch.labels.numpy(force=True), NOISED_BINS, weights, question.fit.threshold
-    )
+    logits, labels, weights = _judged(site, question.fit, TEST)
+    answer = tally(softmax(logits), labels, NOISED_BINS, weights, question.fit.threshold)
     return Bounded(answer, math.sqrt(len(site.protocol.classes) + 1))
+
+
+def _judged(site: Workspace, fit: Fit, split: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A split's logits, labels and weights. A subject whose logits have overflowed weighs nothing."""
+    with np.errstate(all="ignore"):
+        batch, logits, _ = outputs(site, fit, split)
+        sound = (np.abs(logits) < LARGEST_LOGIT).all(1)
+    weights = _row_shares(site.patients(split)) * sound
+    return np.where(sound[:, None], logits, 0), batch.labels.numpy(force=True), weights
 
 
 def _row_shares(patients: np.ndarray) -> np.ndarray:

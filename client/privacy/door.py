@@ -23,6 +23,8 @@ BOUNDED_ANSWERS: Answers = {
     payloads.AskClassCounts: bounded.class_counts,
     payloads.AskColumnCounts: bounded.column_counts,
     payloads.AskGradient: bounded.gradient,
+    payloads.AskCalibrationSums: bounded.calibration_sums,
+    payloads.AskRisks: bounded.risks,
     payloads.AskScores: bounded.scores,
 }
 

@@ -41,11 +41,13 @@ def _expected(site: Workspace, question: payloads.Question) -> Expected:
             yield question.blend, (2,)
             if question.teacher is not None:
                 yield question.teacher if site.protocol.model.stages > 1 else None, parameters
-        case payloads.AskScores(fit):
+        case payloads.AskScores(fit) | payloads.AskCalibrationSums(fit) | payloads.AskRisks(fit):
             yield from _scalings(site, fit.scalings)
             yield fit.weights, parameters
             yield fit.blend, (2,)
             yield fit.prior, (len(site.protocol.classes),)
+            if fit.calibration:
+                yield fit.calibration.shift, fit.prior.shape
 
 
 def _scalings(site: Workspace, scalings: Mapping[str, Scaling]) -> Expected:

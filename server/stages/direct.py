@@ -102,7 +102,7 @@ class DirectStage(Stage[Ridge, DirectGradients]):
             work = replace(work, absentees=absentees)
             return Outcome(findings, work, validation_loss=validation_loss)
         # Until the blend is fitted, the network keeps the direct path that never saw the validation subjects.
-        findings = replace(findings, final_direct=weights[-1].T.ravel())
+        findings = replace(findings, final_direct=weights[-1].T.ravel(), held_out_direct=weights[0].T.ravel())
         fitted = with_direct(findings.fit.weights, weights[0 if self.network.core else -1].T.ravel())
         return Outcome(findings.with_fit(weights=fitted), validation_loss=validation_loss)
 

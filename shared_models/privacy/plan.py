@@ -16,14 +16,14 @@ CLIP_PER_COLUMN = 0.6  # times the square root of the number of columns
 @dataclass(frozen=True)
 class Release:
     name: str
-    patients: str  # whose data it reads: "training" or "test"
+    patients: str  # whose data it reads: "training", "validation" or "test"
     share: float  # of the budget of those patients, in Gaussian-DP terms (μ²), which add up
     mechanism: Mechanism
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A patient is in training or in test, so the run costs the larger of the two totals."""
+    """A patient is in one split alone, so the run costs the largest of the splits' totals."""
 
     releases: dict[type[payloads.Question], Release]
     budget: float  # the ε that the study gives this site, and that its ledger reserves
@@ -38,6 +38,8 @@ def plan_for(protocol: Protocol, site: str) -> Plan:
     assert privacy is not None
     budget, histograms = terms.epsilon or privacy.epsilon, histogram_rounds(protocol)
     rest = 1 - CLASS_COUNT_SHARE - histograms * HISTOGRAM_SHARE
+    calibrates, cuts = int(protocol.calibration.method != "none"), int(bool(protocol.calibration.sensitivity))
+    each = 1 / max(calibrates + cuts, 1)
     splits: dict[str, list[tuple[type[payloads.Question], str, float, float, int]]] = {
         "training": [
             (payloads.AskClassCounts, "class counts", CLASS_COUNT_SHARE, 1.0, 1),
@@ -50,12 +52,16 @@ def plan_for(protocol: Protocol, site: str) -> Plan:
                 protocol.training.rounds * protocol.model.stages,
             ),
         ],
+        "validation": [
+            (payloads.AskCalibrationSums, "calibration", each, 1.0, calibrates),
+            (payloads.AskRisks, "threshold", each, 1.0, cuts),
+        ],
         "test": [(payloads.AskScores, "test scores", 1.0, 1.0, 1)],
     }
     releases, costs = {}, []
     for split, listed in splits.items():
-        if split == "test" or terms.role == "train":
-            listed = [entry for entry in listed if entry[-1]]
+        listed = [entry for entry in listed if entry[-1]]
+        if listed and (split == "test" or terms.role == "train"):
             shape = tuple(
                 Mechanism(rate * math.sqrt(count / share), rate, count) for *_, share, rate, count in listed
             )

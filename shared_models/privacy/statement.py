@@ -68,9 +68,9 @@ def in_words(study: str, statement: Statement | None) -> str:
     claim = (
         f"All that each site sent is (epsilon, delta)-differentially private for {statement['unit']}. "
         f"The largest epsilon at any site is {statement['epsilon']:.4g}, with delta {statement['delta']:g}. "
-        "A site need trust neither the coordinator nor the other sites. A patient is in training or in "
-        "test, and so bears the releases of one alone. The accountants are Opacus's. Noise is in units "
-        "of what one patient can add to a "
+        "A site need trust neither the coordinator nor the other sites. A patient is in training, "
+        "validation or test, and so bears the releases of one alone. The accountants are Opacus's. "
+        "Noise is in units of what one patient can add to a "
         f"release: for gradients, a norm of {statement['clip']:.4g}."
     )
     paragraphs += [textwrap.fill(text, 100) for text in [SEEDED] * (not statement["guarantee"]) + [claim]]
@@ -82,9 +82,9 @@ def in_words(study: str, statement: Statement | None) -> str:
 def _site_in_words(site: str, own: Statement) -> str:
     lines = [
         f"{site}: epsilon {own['epsilon']:.4g}, delta {own['delta']:g}, {own['accountant']} accounting",
-        f"  {'release':20}{'patients':10}{'times':>6}{'sampled':>9}{'noise':>9}{'share':>7}",
+        f"  {'release':20}{'patients':11}{'times':>6}{'sampled':>9}{'noise':>9}{'share':>7}",
     ]
-    row = "  {name:20}{patients:10}{count:6}{rate:9.4g}{noise:9.4g}{share:7.0%}"
+    row = "  {name:20}{patients:11}{count:6}{rate:9.4g}{noise:9.4g}{share:7.0%}"
     lines += [row.format(**release) for release in own["releases"]]
     others = own["other_runs"]
     if others["epsilon"]:

@@ -10,6 +10,7 @@ from fedquilt.shared_models.errors import suggest
 from fedquilt.shared_models.study.columns import Modality, fold, require_distinct
 from fedquilt.shared_models.study.mapping import SiteMapping, StudyMapping
 from fedquilt.shared_models.study.options import (
+    CalibrationSettings,
     Federation,
     ModelSettings,
     Privacy,
@@ -43,6 +44,7 @@ class Protocol(Section):
     training: Training
     federation: Federation
     privacy: Privacy | None = None
+    calibration: CalibrationSettings = Field(default_factory=CalibrationSettings)
     split: Split = Field(default_factory=Split)
     sites: dict[Name, SiteTerms] = Field(default_factory=dict)
 
@@ -86,6 +88,8 @@ class Protocol(Section):
             raise ValueError(
                 "model.stand_in needs a direct path fitted first, which is not private. Remove it"
             )
+        if self.calibration.sensitivity and len(self.classes) > 2:
+            raise ValueError("calibration.sensitivity needs a study of two classes. Remove it")
         if self.end_to_end and self.model.name == "linear":
             raise ValueError(
                 f"model.name: 'linear' cannot train the encoder of '{self.end_to_end[0]}'. "

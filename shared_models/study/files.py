@@ -10,8 +10,7 @@ from pydantic import ValidationError
 
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study.document import Study
-from fedquilt.shared_models.study.options import ModelSettings
-from fedquilt.shared_models.study.presets import with_defaults
+from fedquilt.shared_models.study.presets import is_resolved, with_defaults
 
 MOST_BYTES = 20_000_000
 MOST_FAULTS_SHOWN = 10
@@ -138,10 +137,10 @@ def _with_settings(typed: dict[str, Any], settings: Mapping[str, Any]) -> dict[s
 
 def _without_presets(typed: dict[str, Any]) -> dict[str, Any]:
     """A resolved study spells out its presets. Take them out, so that a new preset or budget applies."""
-    model = typed.get("model")
-    if not (isinstance(model, dict) and model.keys() >= ModelSettings.model_fields.keys()):
+    if not is_resolved(typed):
         return dict(typed)
-    own, named = parse_study(typed), {"name": model["name"], "preset": model["preset"]}
+    own = parse_study(typed)
+    named = {"name": own.model.name, "preset": own.model.preset}
     kept: dict[str, Any] = {"model": named, "training": {}, "federation": {}}
     # Some defaults follow from other keys, so the comparison is made again with those that were kept.
     for _ in range(2):
@@ -149,7 +148,7 @@ def _without_presets(typed: dict[str, Any]) -> dict[str, Any]:
         for section in kept:
             spelt = getattr(own, section).model_dump(exclude_defaults=True)
             kept[section] |= {k: v for k, v in spelt.items() if str(defaults[section].get(k)) != str(v)}
-    return typed | kept
+    return typed | kept | {"calibration": own.calibration.model_dump(exclude_none=True)}
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

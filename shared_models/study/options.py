@@ -92,6 +92,17 @@ class Privacy(Section):
     pace: Positive = 1.0  # a factor on the coordinator's step sizes
 
 
+class CalibrationSettings(Section):
+    """What is fitted on the validation subjects once training ends."""
+
+    method: Literal["affine", "none"] = "none"  # `presets` turns it on
+    sensitivity: Annotated[float, Field(gt=0, lt=1)] | None = None  # a target, for the second of two classes
+
+    @property
+    def wanted(self) -> bool:
+        return self.method != "none" or self.sensitivity is not None
+
+
 class Split(Section):
     """Which hash bucket of the patients is the test set, where `subjects.csv` does not say."""
 

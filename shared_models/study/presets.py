@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from fedquilt.shared_models.study.options import ModelSettings
+
 _SWITCHES = {
     "reconstruction": "generate",
     "decomposition": True,
@@ -137,7 +139,14 @@ def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
         ),
         "training": training,
         "federation": _filled(federation, _ADAM if _get(federation, "optimiser") == "adam" else step),
+        "calibration": _filled(study.get("calibration"), {} if is_resolved(study) else {"method": "affine"}),
     }
+
+
+def is_resolved(study: dict[str, Any]) -> bool:
+    """Whether a study spells out its presets, as a stored or sent one does. No new default applies to it."""
+    model, fields = study.get("model"), ModelSettings.model_fields
+    return isinstance(model, dict) and all(key in model for key in fields if fields[key].is_required())
 
 
 def _trains_an_encoder(modalities: Any) -> bool:
