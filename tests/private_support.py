@@ -29,7 +29,7 @@ LINEAR = {"model.name": "linear"}
 
 
 def private_study(settings=None):
-    return tiny_study({"privacy.epsilon": 3} | (settings or {}))
+    return tiny_study({"privacy.epsilon": 3, "calibration.sensitivity": 0.9} | (settings or {}))
 
 
 class TiedDraws(Draws):
@@ -80,6 +80,8 @@ def questions(study):
             scalings, weights, BLEND, teacher if study.model.stages > 1 else None
         ),
         "scores": payloads.AskScores(fit),
+        "calibration": payloads.AskCalibrationSums(fit),
+        "risks": payloads.AskRisks(fit),
     }
 
 

@@ -28,8 +28,8 @@ from support import NETWORKS, as_bytes, states, tiny_tables, write_study
 pytestmark = pytest.mark.filterwarnings("ignore:A private round")
 
 PRIVATE = {"privacy.epsilon": 3}
-MIXED = PRIVATE | {"sites": {"north": {"epsilon": 1, "patients": 160}, "east": {"role": "test"}}}
-THREE_SITES = tiny_tables(600, ("north", "south", "east"))
+MIXED = PRIVATE | {"sites": {"north": {"epsilon": 1, "patients": 290}, "east": {"role": "test"}}}
+THREE_SITES = tiny_tables(1200, ("north", "south", "east"))
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_a_private_model_learns(run):
 def test_what_a_ledger_was_charged_comes_to_the_stated_epsilon(run, site, budget):
     path, stated = run.folder / "ledgers" / f"{site}.sqlite", run.metrics["privacy"]["sites"][site]["epsilon"]
     assert stated <= Ledger(path).spent().epsilon == budget
-    for patients in "training", "test":
+    for patients in "training", "validation", "test":
         assert 0.98 * budget <= ledger_epsilon(path, patients) <= stated
 
 
@@ -114,7 +114,7 @@ def test_a_resumed_run_is_not_charged_twice_and_needs_its_ledgers(tmp_path, monk
     aside.rename(north)
     assert not fedquilt.simulate(study, out, resume=True).history["left_out"].any()
     spent = Counter(charge[0] for charge in charges(north))
-    assert spent == {"class counts": 1, "column histograms": 2, "gradients": 2, "test scores": 1}
+    assert spent == {"class counts": 1, "column histograms": 2, "gradients": 2, "calibration": 1, "test scores": 1}
     assert Ledger(north).spent().epsilon == 3
 
 

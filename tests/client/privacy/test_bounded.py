@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from fedquilt.client.data.cohort import TEST, TRAIN
+from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
 from fedquilt.client.policy import Policy
 from fedquilt.client.privacy import bounded
 from fedquilt.client.privacy.door import BOUNDED_ANSWERS
 from fedquilt.client.privacy.randomness import Secure
 from fedquilt.client.workspace import Workspace
+from fedquilt.shared_models.fit import Calibration
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.packing import pack
 from private_support import PRIVATE_NETWORKS, TiedDraws, flat, private_study, questions, random_cohort
@@ -91,6 +92,17 @@ def test_a_patient_moves_a_gradient_by_the_clip_norm_and_scores_by_no_more_than_
     asked = questions(study)
     assert list(moves(answer, study, asked["gradient"], TRAIN).values()) == pytest.approx([1] * 4, abs=1e-4)
     assert max(moves(answer, study, asked["scores"], TEST).values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["calibration", "risks"])
+@pytest.mark.parametrize("scale", [1.0, 1e6, 1e200, np.nan])
+def test_a_validation_patient_moves_the_calibration_by_no_more_than_stated(answer, kind, scale):
+    study = private_study()
+    question = questions(study)[kind]
+    question = replace(question, fit=replace(question.fit, calibration=Calibration(scale, np.zeros(2))))
+    found = moves(answer, study, question, VALIDATION).values()
+    assert max(found) <= 1 + 1e-9
+    assert min(found) > 0 or scale != 1
 
 
 @pytest.mark.parametrize("kind", ["classes", "columns"])
