@@ -29,7 +29,7 @@ LINEAR = {"model.name": "linear"}
 
 
 def private_study(settings=None):
-    return tiny_study({"privacy.epsilon": 3, "calibration.sensitivity": 0.9} | (settings or {}))
+    return tiny_study({"privacy.epsilon": 3} | (settings or {}))
 
 
 class TiedDraws(Draws):

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:A private round")
 
 def test_a_model_predicts_what_it_did(stored):
     table = fedquilt.predict(stored / "finished" / "model", stored / "data").table
-    pd.testing.assert_frame_equal(table, pd.read_csv(stored / "predictions.csv"), check_dtype=False, atol=1e-5)
+    pd.testing.assert_frame_equal(
+        table, pd.read_csv(stored / "predictions.csv"), check_dtype=False, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("named", [True, False])

@@ -196,11 +196,15 @@ def test_the_coordinators_patience_is_no_part_of_the_protocol(study):
 def test_the_only_holder_of_a_modality_may_miss_any_round(study, settings):
     study = vary(study, settings | {"simulation.withhold": {"east": ["scan"], "north": ["scan"]}})
     found = []
-    rounds = len(run(study, found=found).history)
+
+    def stages(state):  # calibration stops when it has settled
+        return [record.stage for record in state.history if record.stage != "calibration"]
+
+    expected = stages(run(study, found=found))
     for missed, start in enumerate([None, *found[:-1]], 1):
         end = run(study, lambda *at, missed=missed: at == ("south", missed), start=start)
         assert [(r.round, list(r.left_out)) for r in end.history if r.left_out] == [(missed, ["south"])]
-        assert len(end.history) == rounds
+        assert stages(end) == expected
         assert np.isfinite(end.findings.fit.weights).all()
         summary = summarise(study, end, make_statement(study, end.findings.terms, seeded=True))
         assert summary["sites"]["south"]["training_subjects"] > 0

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
+from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.fleet import Replies
 from fedquilt.server.stages.calibration import Calibrate
-from fedquilt.server.coordinator import Coordinator
 from fedquilt.shared_models import calibration
 from fedquilt.shared_models.metrics import BINS, softmax, tally
 from support import tiny_study

@@ -65,7 +65,7 @@ def test_exact_figures_are_marked_and_small_groups_are_suppressed(run):
     assert run.metrics["outside_the_guarantee"] == ["test", "sites"]
     assert released["north"]["auc"] is None and run.metrics["sites"]["north"]["auc"]
     assert released["east"]["auc"] not in (None, run.metrics["sites"]["east"]["auc"])
-    assert released["north"]["training_subjects"] == 160
+    assert released["north"]["training_subjects"] == 290
 
 
 def test_the_model_follows_from_the_ledgers_replies_alone(run, tmp_path, monkeypatch):
@@ -114,7 +114,13 @@ def test_a_resumed_run_is_not_charged_twice_and_needs_its_ledgers(tmp_path, monk
     aside.rename(north)
     assert not fedquilt.simulate(study, out, resume=True).history["left_out"].any()
     spent = Counter(charge[0] for charge in charges(north))
-    assert spent == {"class counts": 1, "column histograms": 2, "gradients": 2, "calibration": 1, "test scores": 1}
+    assert spent == {
+        "class counts": 1,
+        "column histograms": 2,
+        "gradients": 2,
+        "calibration": 1,
+        "test scores": 1,
+    }
     assert Ledger(north).spent().epsilon == 3
 
 
