@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from fedquilt.simulations.run import Run
 
 Settings = Mapping[str, Any]
+Code = Callable[..., Any]
 
 
 def init(
@@ -96,6 +98,8 @@ def simulate(
     *,
     seed: int | None = None,
     settings: Settings | None = None,
+    network: Code | None = None,
+    aggregation: Code | None = None,
     resume: bool = False,
     engine: str = "local",
     progress: bool = False,
@@ -103,16 +107,25 @@ def simulate(
     """Train a study across simulated sites. With no study, it is the built-in synthetic one.
 
     `settings` changes the study by dotted key. `out` defaults to a new folder under `runs/`.
+    `network` and `aggregation` are your own, as `fedquilt.own` describes them.
     """
+    settings = _with_own(settings, network, aggregation)
     _check_seed(seed)
     given = None if study is None else _study(study, settings)
 
     from fedquilt.simulations.launch import launch
 
     with _reporting(progress) as reporter:
-        return launch(
-            given, settings or {}, None if out is None else Path(out), seed, resume, reporter, engine
-        )
+        return launch(given, settings, None if out is None else Path(out), seed, resume, reporter, engine)
+
+
+def load_model(model: Path | str, *, network: Code | None = None) -> Model:
+    """Open a saved model. One that was trained with your own `network` needs that class again."""
+    from fedquilt.shared_models.saved_model import Model
+    from fedquilt.shared_models.study.own import resupplied
+
+    loaded = Model.load(model)
+    return replace(loaded, study=loaded.study.with_network(resupplied(loaded.study.model.name, network)))
 
 
 def predict(
@@ -181,6 +194,14 @@ def audit(
 def _check_seed(seed: int | None) -> None:
     if seed is not None and not 0 <= seed < 2**32:
         raise UserError(f"The seed {seed} is out of range. Give one from 0 to {2**32 - 1}.")
+
+
+def _with_own(settings: Settings | None, network: Code | None, aggregation: Code | None) -> Settings:
+    from fedquilt.shared_models.study.own import Own
+
+    given = {"model.name": network, "federation.aggregation": aggregation}
+    own = {key: Own.of(code) if callable(code) else code for key, code in given.items() if code is not None}
+    return {**(settings or {}), **own}
 
 
 def _study(study: Study | Path | str, settings: Settings | None) -> Study:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from fedquilt.commands import Settings, _reporting, _study
+from fedquilt.commands import Code, Settings, _reporting, _study, _with_own
 from fedquilt.shared_models.errors import UserError
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     seeds: int | None
     settings: Settings | None  # changes to the study, by dotted key
     vary: Mapping[str, Sequence[Any]] | None  # values to run each dotted key at, crossed
+    network: Code | None  # your own, as `fedquilt.own` describes it
+    aggregation: Code | None  # likewise
     resume: bool  # reuse the folder's runs although the options changed
     engine: str
     progress: bool
@@ -38,7 +40,8 @@ def compare(
 ) -> Comparison:
     """Score methods on the same folds, and give each one's difference from `reference` with its interval.
 
-    The options are `methods`, `folds`, `seeds`, `settings`, `vary`, `resume`, `engine` and `progress`.
+    The options are `methods`, `folds`, `seeds`, `settings`, `vary`, `network`, `aggregation`, `resume`,
+    `engine` and `progress`.
     """
     results = _run("compare", study, Path(out), _given(options), reference=reference)
 
@@ -83,7 +86,9 @@ def _given(options: Options) -> Any:
 
 
 def _run(kind: str, study: Study | Path | str, out: Path, options: Options, **own: Any) -> Results:
-    study = _study(study, options.get("settings"))
+    study = _study(
+        study, _with_own(options.get("settings"), options.get("network"), options.get("aggregation"))
+    )
 
     from fedquilt.simulations.experiments.methods import DEFAULT
     from fedquilt.simulations.experiments.running import run_experiment

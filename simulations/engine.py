@@ -55,7 +55,9 @@ def federate(
 
     study, names = coordinator.study, dict(enumerate(consortium.cohorts, FIRST_SITE_NODE))
     recipes = {
-        node: Recipe(capped(consortium.policies[name], study), consortium.cohorts[name], doors[name])
+        node: Recipe(
+            capped(consortium.policies[name], study), consortium.cohorts[name], doors[name], study.model.name
+        )
         for node, name in names.items()
     }
     app = server_app(coordinator, state, names, keep)
@@ -65,6 +67,6 @@ def federate(
         with ray_grid(recipes, study.training.device == "auto", state.findings.fit.weights.size) as grid:
             grid.serve(app)
     else:
-        builder = network_builder()
+        builder = network_builder(study.model.name)
         LocalGrid({node: recipe.app(builder) for node, recipe in recipes.items()}).serve(app)
     return state

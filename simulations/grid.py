@@ -25,6 +25,7 @@ class Recipe:
     policy: Policy
     cohort: Cohort
     door: Door
+    network: str = ""  # its name in the study, which carries the code of a user's own
 
     def app(self, builder: Builder) -> ClientApp:
         return client_app(Site(self.policy, self.cohort, builder, self.door))

@@ -13,6 +13,7 @@ from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Study, load_study, vary
 from fedquilt.simulations.budgets import check_budgets, idle_settings
 from fedquilt.simulations.cluster import check_engine
+from fedquilt.simulations.own import check_own
 from fedquilt.simulations.partition import load_sites
 from fedquilt.simulations.run import Run, run_simulation
 from fedquilt.simulations.synthetic import write_demo
@@ -49,6 +50,7 @@ def launch(
         consortium = load_sites(study)
     progress.note(*consortium.notes, *idle_settings(study))
     check_budgets(study, consortium.policies.values())
+    progress.note(*check_own(study, earlier_study(out) if resume else None))
     if demo:
         study = vary(study, {"data": str((out / DEMO_DATA).resolve())})
     folder = open_run(out, study, seed, consortium.fingerprint, resume)

@@ -70,7 +70,8 @@ class Hosted:
         adopt_run(RUN_ID, self.node)
         if (key := self.recipe.hex()) not in _apps:
             torch.set_num_threads(self.threads)
-            _apps[key] = ray.get(self.recipe).app(_builder())
+            recipe = ray.get(self.recipe)
+            _apps[key] = recipe.app(_builder(recipe.network))
         return _apps[key]
 
 

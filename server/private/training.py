@@ -8,12 +8,14 @@ import torch
 
 from fedquilt.server.fleet import Replies
 from fedquilt.server.optimiser import Optimiser, running_average
+from fedquilt.server.own_rule import OwnRule
 from fedquilt.server.private.weighting import Voice, voices, weights_of
-from fedquilt.server.stages.stage import Outcome, Stage
+from fedquilt.server.stages.stage import Aggregating, Outcome
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.networks.contract import Batch, can_train
 from fedquilt.shared_models.networks.rows import Rows
+from fedquilt.shared_models.packing import Arrays
 from fedquilt.shared_models.payloads import AskGradient, Gradient
 from fedquilt.shared_models.privacy.plan import clip_norm, count_columns
 
@@ -45,7 +47,7 @@ class NoisyDescent:
     done: int = 0
 
 
-class PrivateTraining(Stage[NoisyDescent, Gradient]):
+class PrivateTraining(Aggregating[NoisyDescent, Gradient]):
     """The direct path and the core train together. There is no early stopping, which would cost privacy."""
 
     name = "training"
@@ -74,18 +76,33 @@ class PrivateTraining(Stage[NoisyDescent, Gradient]):
     def advance(
         self, findings: Findings, work: NoisyDescent, replies: Replies[Gradient]
     ) -> Outcome[NoisyDescent]:
-        heard = [
-            v
-            for site, v in voices(self.protocol, findings, AskGradient).items()
-            if site not in replies.left_out
-        ]
-        changes = {name: -self._step_size(name, heard) * total for name, total in replies.total.sums.items()}
+        speakers = voices(self.protocol, findings, AskGradient)
+        heard = [voice for site, voice in speakers.items() if site not in replies.left_out]
+        sums = (
+            replies.total.sums
+            if self.rule is None
+            else self._ruled(self.rule, speakers, replies, work.done + 1)
+        )
+        changes = {name: -self._step_size(name, heard) * total for name, total in sums.items()}
         components, federation = self.network.components, self.protocol.federation
         optimiser = work.optimiser.step(components.join(changes), components.mask(changes), federation)
         averaged = running_average(work.averaged, optimiser.weights, AVERAGING, work.done)
         if work.done + 1 < self.most_rounds:
             return Outcome(findings, NoisyDescent(optimiser, averaged, work.done + 1))
         return Outcome(self._centred(findings.with_fit(weights=averaged, blend=BLEND)))
+
+    @staticmethod
+    def _ruled(rule: OwnRule, speakers: dict[str, Voice], replies: Replies[Gradient], number: int) -> Arrays:
+        """In place of the weighted total. The rule sees each site's noised descent per patient."""
+        sent = {}
+        for site, own in replies.by_site.items():
+            voice = speakers[site]
+            descents = {name: -voice.weight * part for name, part in own.sums.items()}
+            sent[site] = descents, dict.fromkeys(descents, voice.weight * voice.patients)
+        return {
+            name: -descent * sum(weights.get(name, 0) for _, weights in sent.values())
+            for name, descent in rule.changes(sent, number).items()
+        }
 
     def _step_size(self, component: str, heard: list[Voice]) -> float:
         """What to multiply the weighted total by: one over the patients expected in it, times a step size."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedquilt.server.fleet import Replies
 from fedquilt.server.optimiser import Optimiser, running_average
-from fedquilt.server.stages.stage import Outcome, Stage
+from fedquilt.server.stages.stage import Aggregating, Outcome
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.packing import Arrays
 from fedquilt.shared_models.payloads import AskUpdate, Update
@@ -33,7 +33,7 @@ def mean_changes(total: Update, aggregation: str) -> Arrays:
     }
 
 
-class TrainingStage(Stage[Descent, Update]):
+class TrainingStage(Aggregating[Descent, Update]):
     """Each round also validates the weights that the last one left, so a closing round only validates."""
 
     name = "training"
@@ -83,11 +83,16 @@ class TrainingStage(Stage[Descent, Update]):
         if work.done == settings.rounds or work.done - work.best_round >= max(settings.patience, 1):
             return Outcome(findings.with_fit(weights=work.best), None, loss, validation_loss)
 
-        return Outcome(findings, self._step(work, total), loss, validation_loss)
+        return Outcome(findings, self._step(work, replies), loss, validation_loss)
 
-    def _step(self, work: Descent, total: Update) -> Descent:
+    def _step(self, work: Descent, replies: Replies[Update]) -> Descent:
         federation, components = self.protocol.federation, self.network.components
-        changes = mean_changes(total, federation.aggregation)
+        total = replies.total
+        if self.rule is None:
+            changes = mean_changes(total, federation.aggregation)
+        else:
+            sent = {site: (own.changes, own.weights) for site, own in replies.by_site.items()}
+            changes = self.rule.changes(sent, work.done + 1)
         trained = components.mask(changes)
         optimiser = work.optimiser.step(components.join(changes), trained, federation)
         if work.squares is not None:

@@ -18,8 +18,10 @@ from fedquilt.shared_models.networks.direct import DirectPath
 from fedquilt.shared_models.networks.imdr.core import Imdr
 from fedquilt.shared_models.networks.layers import Layer
 from fedquilt.shared_models.networks.mlp import Mlp
+from fedquilt.shared_models.networks.own import OwnCore
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings, Protocol
+from fedquilt.shared_models.study.own import Own
 
 if TYPE_CHECKING:
     from fedquilt.shared_models.networks.end_to_end import TrainedEncoder
@@ -56,6 +58,8 @@ class Network(nn.Module):
         encoders = _encoders(protocol)
         shapes |= {name: Shape(encoder.outputs, 0, image=True) for name, encoder in encoders.items()}
         self.core = CORES[settings.name](shapes, classes, settings) if settings.name in CORES else None
+        if isinstance(settings.name, Own):
+            self.core = OwnCore(settings.name, shapes, protocol)
         self._encoders = nn.ModuleList(encoders.values())
         self.encoders = {list(shapes).index(name): encoder for name, encoder in encoders.items()}
         self.to(device, dtype)

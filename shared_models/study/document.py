@@ -102,6 +102,12 @@ class Protocol(Section):
         """The modalities whose encoders are trained."""
         return [name for name, modality in self.modalities.items() if not modality.frozen]
 
+    def with_network(self, own: str) -> Self:
+        """With the code that `own` carries, if that is the network which it names."""
+        if own != self.model.name:
+            return self
+        return self.model_copy(update={"model": self.model.model_copy(update={"name": own})})
+
     def terms(self, site: str) -> SiteTerms:
         return self.sites.get(site) or SiteTerms()
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedquilt.shared_models.study.own import built_in_or_own
 from fedquilt.shared_models.study.section import Name, Positive, Section
 
 MOST_EPSILON = 10_000
@@ -14,7 +15,7 @@ Weight = Annotated[float, Field(ge=0)]
 
 
 class ModelSettings(Section):
-    name: Literal["cerd", "imdr", "linear", "mlp"]
+    name: Annotated[str, *built_in_or_own("cerd", "imdr", "linear", "mlp")]
     preset: Literal["auto", "paper"]
     direct: bool
     bins: Annotated[int, Field(ge=0, le=64)]
@@ -75,7 +76,7 @@ class Training(Section):
 
 
 class Federation(Section):
-    aggregation: Literal["component", "fedavg"] = "component"
+    aggregation: Annotated[str, *built_in_or_own("component", "fedavg")] = "component"
     optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rate: Positive
     momentum: Rate

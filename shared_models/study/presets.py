@@ -56,10 +56,12 @@ _MODEL: dict[str, dict[str, Any]] = {
 }
 
 _NETWORK: dict[str, dict[str, Any]] = {
+    "cerd": {},
     "linear": {"direct": True},
     "mlp": {"direct": False},
     "imdr": {"modality_dropout": 0.4},
 }
+_OWN_NETWORK = {"direct": False}
 
 _TRAINING: dict[str, dict[str, Any]] = {
     "auto": {
@@ -116,7 +118,9 @@ def with_defaults(study: dict[str, Any]) -> dict[str, Any]:
     preset = "paper" if _get(model, "preset") == "paper" else "auto"
     private = study.get("privacy") is not None
     sizes = (
-        _MODEL[preset] | _NETWORK.get(_get(model, "name"), {}) | (_PRIVATE_MODEL[preset] if private else {})
+        _MODEL[preset]
+        | _NETWORK.get(_get(model, "name"), _OWN_NETWORK)
+        | (_PRIVATE_MODEL[preset] if private else {})
     )
     if private and preset == "auto" and _number(_get(study["privacy"], "epsilon")) >= _BINS_FROM_EPSILON:
         sizes["bins"] = _PRIVATE_BINS

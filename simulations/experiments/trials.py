@@ -11,10 +11,12 @@ from typing import Any
 from fedquilt.reports.progress import Progress
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Study, resolved, vary
+from fedquilt.shared_models.study.own import title_of
 from fedquilt.simulations.budgets import budget_settings, check_budgets, idle_settings
 from fedquilt.simulations.experiments.methods import METHODS, chosen_methods
 from fedquilt.simulations.experiments.predictions import Tested
 from fedquilt.simulations.experiments.procedures import federated, fine_tuned, held_out
+from fedquilt.simulations.own import check_own
 from fedquilt.simulations.partition import load_sites
 
 MOST_TRIALS = 100_000
@@ -99,6 +101,8 @@ def plan(study: Study, design: Design, progress: Progress) -> list[Trial]:
             split = {"split": {"folds": folds, "fold": fold}} if folds > 1 else {}
             budget = {} if method.private else budget_settings(variant, math.inf)
             final = vary(variant, split | method.changes(variant) | budget)
+            if method.uses_network and not fold:
+                progress.note(*check_own(final))
             trials += _seeded(final, name, shown, source(final), seeds)
     return trials
 
@@ -153,4 +157,6 @@ def _as_text(value: Any) -> str:
         return "{" + ", ".join(f"{key}: {_as_text(part)}" for key, part in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_as_text, value)) + "]"
+    if callable(value):
+        return title_of(value)
     return "null" if value is None else str(value)
