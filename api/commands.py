@@ -146,7 +146,7 @@ def predict(
     """
     from fedquilt.client.data.mapping import load_mapping
     from fedquilt.client.data.reader import read_for_prediction
-    from fedquilt.client.data.writing import check_map_folder, check_outputs, write_table
+    from fedquilt.client.data.writing import check_map_folder, check_outputs, write_parts
     from fedquilt.shared_models.saved_model import Model
 
     if not isinstance(data, Path | str | Mapping):
@@ -170,9 +170,9 @@ def predict(
                 prediction, cohort, Path(maps), lambda done: reporter.update("maps", done, len(cohort))
             )
     if out is not None:
-        write_table(prediction.table, Path(out))
+        write_parts((batch.table for batch in prediction.batches()), Path(out))
     if evidence is not None:
-        write_table(prediction.evidence, Path(evidence))
+        write_parts((batch.evidence for batch in prediction.batches()), Path(evidence))
     return prediction
 
 

@@ -16,7 +16,7 @@ from fedquilt.shared_models.study import Protocol
 # A smaller network runs faster on one thread, and then gives the same bits on any number of cores.
 THREADS_FROM = 1_000_000
 NUMBERS_AT_ONCE = 2**18
-MOST_SUBJECTS_AT_ONCE = 512
+MOST_SUBJECTS_AT_ONCE, MOST_WITHOUT_GRADIENTS = 512, 2048
 PIXELS_AT_ONCE = 2**20
 
 
@@ -34,17 +34,17 @@ def threads_for(network: Network) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def subjects_at_once(protocol: Protocol) -> int:
+def subjects_at_once(protocol: Protocol, limit: int = MOST_SUBJECTS_AT_ONCE) -> int:
     """As many as a network can take in little memory."""
     settings = protocol.model
     most = max(NUMBERS_AT_ONCE // (len(protocol.modalities) * settings.tokens * max(settings.width, 32)), 16)
-    most = min(most, MOST_SUBJECTS_AT_ONCE)
+    most = min(most, limit)
     pixels = sum((m.size or 0) ** 2 * (m.slices or 1) for m in protocol.modalities.values() if not m.frozen)
     return min(most, max(PIXELS_AT_ONCE // pixels, 1)) if pixels else most
 
 
 def chunks(subjects: int, protocol: Protocol) -> Iterator[slice]:
-    size = subjects_at_once(protocol)
+    size = subjects_at_once(protocol, MOST_WITHOUT_GRADIENTS)
     return (slice(start, start + size) for start in range(0, subjects, size))
 
 

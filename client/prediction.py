@@ -1,10 +1,14 @@
 """A saved model's predictions and evidence for new subjects."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from fedquilt.client.compute import choose_device, threads_for, to_batch
 from fedquilt.client.data.cohort import Cohort
@@ -15,7 +19,8 @@ from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study.document import EVIDENCE_SOURCES
 
-SUBJECTS_AT_ONCE = 16_384
+SUBJECTS_AT_ONCE = 8_192
+MOST_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,12 @@ class Prediction:
     measured: np.ndarray  # bool [subjects, modalities]
     reconstructed: np.ndarray  # bool [subjects, modalities]
     notes: tuple[str, ...]
+
+    def batches(self) -> Iterator[Self]:
+        """A part at a time, so that a large table need never be whole in memory."""
+        arrays = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        for part in _batches(len(self.ids)):
+            yield replace(self, **{name: each[part] for name, each in arrays.items()})  # type: ignore[arg-type]
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -78,22 +89,28 @@ class Predictor:
         measured = cohort.present & trained
         logits = np.empty((len(cohort), len(study.classes)))
         evidence = np.empty((*measured.shape, len(study.classes)))
-        with threads_for(network):
-            for start in range(0, len(cohort), SUBJECTS_AT_ONCE):
-                part = slice(start, start + SUBJECTS_AT_ONCE)
-                logits[part], evidence[part] = infer(
-                    network, study, fit, to_batch(cohort.take(part), study, fit.scalings)
-                )
+
+        def fill(part: slice) -> None:
+            batch = to_batch(cohort.take(part), study, fit.scalings)
+            logits[part], evidence[part] = infer(network, study, fit, batch)
+
+        # The threads that a small network cannot use each take a batch of their own.
+        threads = min(torch.get_num_threads(), MOST_THREADS)
+        with threads_for(network), ThreadPoolExecutor(max(threads // torch.get_num_threads(), 1)) as pool:
+            list(pool.map(fill, _batches(len(cohort))))
 
         # What the network holds for a modality that is withheld, or was never learned from these, is
         # `shared`.
         generates = network.core is not None and network.core.reconstructs
         reconstructed = generates & (measured @ fit.together > 0) & ~measured & ~cohort.roster.withheld
-        contributions = (evidence - fit.centres) * (measured | reconstructed)[..., None]
+        evidence -= fit.centres
+        evidence *= (measured | reconstructed)[..., None]
         notes = _notes(cohort, np.array(list(study.modalities), dtype=object), trained)
-        return Prediction(
-            self._model, cohort.roster.ids, logits, contributions, measured, reconstructed, notes
-        )
+        return Prediction(self._model, cohort.roster.ids, logits, evidence, measured, reconstructed, notes)
+
+
+def _batches(subjects: int) -> list[slice]:
+    return [slice(start, start + SUBJECTS_AT_ONCE) for start in range(0, subjects, SUBJECTS_AT_ONCE)]
 
 
 def _notes(cohort: Cohort, names: np.ndarray, trained: np.ndarray) -> tuple[str, ...]:

@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from fedquilt.shared_models.errors import UserError
 
@@ -14,15 +16,25 @@ PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 def write_whole(path: Path, content: str | bytes, private: bool = False) -> None:
     """Write a file so that a process killed at any moment leaves the old content or the new."""
+    with writing_whole(path, private) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def writing_whole(path: Path, private: bool = False) -> Iterator[BinaryIO]:
+    """As `write_whole`, for content that comes in parts."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        if private:
-            partial.chmod(PRIVATE_FILE)
-        file.write(content.encode() if isinstance(content, str) else content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            if private:
+                partial.chmod(PRIVATE_FILE)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: dict[str, Any], private: bool = False) -> None:

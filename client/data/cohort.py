@@ -1,9 +1,11 @@
 """Subjects and their measurements, in memory."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 UNLABELLED = -1
 TRAIN, VALIDATION, TEST = 0, 1, 2
@@ -24,6 +26,14 @@ class Roster:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def places(self, ids: np.ndarray) -> np.ndarray:
+        """Each id's row, or -1."""
+        return self._index.get_indexer(pd.Index(ids, dtype=object, copy=False))
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.ids, dtype=object, copy=False)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         sites = None if self.sites is None else self.sites[rows]

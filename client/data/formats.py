@@ -7,6 +7,7 @@ import re
 import warnings
 import zipfile
 import zlib
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -66,8 +67,8 @@ def _text(path: Path, heading: Heading) -> Table:
         if any("\0" in line for line in top):
             raise _not_text(path)
         skipped, delimiter = _find_header(top, heading, path)
-        records = _records(itertools.chain(top[skipped:], file), delimiter, skipped + 1, path)
-        return _gather(_headed(records, heading.names), str(path), delimiter)
+        with _records(itertools.chain(top[skipped:], file), delimiter, skipped + 1, path) as records:
+            return _gather(_headed(records, heading.names), str(path), delimiter)
 
 
 def _open_text(path: Path) -> IO[str]:
@@ -105,19 +106,25 @@ def _no_header(path: Path, heading: Heading, first: str) -> UserError:
     )
 
 
-def _records(lines: Iterable[str], delimiter: str, start: int, path: Path) -> Records:
-    """Each row that is not empty, with its number."""
-    row = start - 1
+@contextmanager
+def _records(lines: Iterable[str], delimiter: str, start: int, path: Path) -> Iterator[Records]:
+    """Each row with its number, from the first that is not empty."""
+    numbers = itertools.count(start)
+    records = zip(
+        numbers, csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), strict=False
+    )
     try:
-        records = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        for row, cells in enumerate(records, start):
-            if any(map(str.strip, cells)):
-                yield row, cells
+        first = next((record for record in records if _is_filled(record[1])), None)
+        yield itertools.chain([first] if first else [], records)
     except csv.Error as error:
         raise UserError(
-            f"{path}, row {row + 1}: a quoted cell does not end properly, or a cell is too long ({error}). "
-            "Close the quote just before the next delimiter, and double any quote inside the cell."
+            f"{path}, row {next(numbers) - 1}: a quoted cell does not end properly, or a cell is too long "
+            f"({error}). Close the quote just before the next delimiter, and double any quote in the cell."
         ) from error
+
+
+def _is_filled(cells: list[str]) -> bool:
+    return any(map(str.strip, cells))
 
 
 def _headed(records: Records, names: tuple[str, ...]) -> Records:
@@ -144,19 +151,31 @@ def _gather(records: Records, origin: str, delimiter: str | None) -> Table:
         header.pop()
     width = len(header)
     require_size(origin, 0, width)
-    blocks: list[np.ndarray] = [np.empty(0, TEXT)]
-    rows: list[int] = []
-    ragged: list[bool] = []
-    while block := list(itertools.islice(records, _CELLS_PER_BLOCK // width + 1)):
-        rows += [row for row, _ in block]
+    rows, uneven = array("q"), array("q")
+    blocks: list[np.ndarray] = []
+    block: list[str] = []
+
+    def pack() -> None:
         require_size(origin, len(rows), width)
-        ragged += [bool(delimiter) and not width <= len(cells) <= padded_width for _, cells in block]
-        even = [cells if len(cells) == width else (cells + [""] * width)[:width] for _, cells in block]
-        blocks.append(np.array(list(map(str.strip, itertools.chain.from_iterable(even))), TEXT))
+        blocks.append(np.array(list(map(str.strip, block)), TEXT))
+        block.clear()
+
+    for row, cells in records:
+        if len(cells) != width or not cells[0].strip():
+            if not _is_filled(cells):
+                continue
+            if delimiter and not width <= len(cells) <= padded_width:
+                uneven.append(len(rows))
+            cells = (cells + [""] * width)[:width]
+        rows.append(row)
+        block += cells
+        if len(block) >= _CELLS_PER_BLOCK:
+            pack()
+    pack()
+    ragged = np.zeros(len(rows), bool)
+    ragged[np.array(uneven)] = True
     columns = tuple(np.concatenate(blocks).reshape(-1, width).T)
-    return Table(
-        origin, tuple(header), columns, np.array(rows, int), np.array(ragged, bool), delimiter or ","
-    )
+    return Table(origin, tuple(header), columns, np.array(rows), ragged, delimiter or ",")
 
 
 @contextmanager
@@ -216,7 +235,7 @@ def _sheet_records(values: Any, formulas: Any) -> Records:
     for sheet in values, formulas:
         sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows off
     for row, cells in enumerate(zip(values.iter_rows(), formulas.iter_rows(), strict=True), 1):
-        if any(map(str.strip, texts := list(map(_cell_text, *cells)))):
+        if _is_filled(texts := list(map(_cell_text, *cells))):
             yield row, texts
 
 

@@ -18,7 +18,7 @@ def match_ids(
     origin: object, ids: np.ndarray, roster: Roster, site: str | None
 ) -> tuple[np.ndarray, list[str]]:
     """Each id's place in the roster, or -1, and a note on those that it lacks. `site` owns the file."""
-    places = pd.Index(roster.ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
+    places = roster.places(ids)
     if site is not None and roster.sites is not None:
         _require_own(origin, places[places >= 0], roster.ids, roster.sites, site)
     unknown = (places < 0) & (ids != "")

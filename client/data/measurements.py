@@ -30,10 +30,10 @@ def allowed_rows(
     kept = table.take(np.flatnonzero(np.where(places < 0, table.ids == "", allowed[places])))
     with faults.gathering():
         kept = latest_rows(kept, keys)
-        kept.require_sound_rows()
-    sound = ~kept.ragged & (kept.ids != "") & ~pd.Index(kept.ids, dtype=object).duplicated()
-    kept = kept.take(np.flatnonzero(sound))
-    return kept, places[np.searchsorted(table.rows, kept.rows)], notes
+        kept.require_sound_rows(places[np.searchsorted(table.rows, kept.rows)])
+    places = places[np.searchsorted(table.rows, kept.rows)]
+    sound = np.flatnonzero(~kept.ragged & (kept.ids != "") & ~pd.Index(places).duplicated())
+    return kept.take(sound), places[sound], notes
 
 
 def read_measurements(

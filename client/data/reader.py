@@ -118,7 +118,7 @@ def read_for_prediction(
         raise UserError(f"There is no table or folder to predict from. Provide at least one of: {expected}.")
     roster = listed
     for export, file in held:
-        roster = _extended(roster, pd.unique(file.ids), export.site or "")
+        roster = _extended(roster, file.ids, export.site or "")
     if not len(roster):
         raise UserError(f"No subject has a row or an image in {listing(f.origin for _, f in held)}. Add one.")
     notes = _conversions(opened)
@@ -242,7 +242,9 @@ def _with_left_out(roster: Roster, ids: np.ndarray) -> Roster:
 
 def _extended(roster: Roster, ids: np.ndarray, site: str) -> Roster:
     """The roster, followed by those of the ids that it lacks."""
-    others = ids[~pd.Index(ids, dtype=object).isin(roster.ids) & (ids != "")]
+    others = pd.unique(ids[(roster.places(ids) < 0) & (ids != "")])
+    if not len(others) and roster.sites is not None:
+        return roster
     count = len(roster) + len(others)
     sites = np.full(len(roster), "", object) if roster.sites is None else roster.sites
     return replace(

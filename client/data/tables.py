@@ -103,8 +103,11 @@ class Table:
     def ids(self) -> np.ndarray:
         return self.text(self.id_column).astype(object)
 
-    def require_sound_rows(self) -> None:
-        """Refuse a ragged row, a row without an id, and an id that has two rows."""
+    def require_sound_rows(self, places: np.ndarray | None = None) -> None:
+        """Refuse a ragged row, a row without an id, and an id that has two rows.
+
+        Where the ids have `places` in a roster, those are quicker to compare.
+        """
         if self.ragged.any():
             raise UserError(
                 f"{self.origin}, row {self.rows[self.ragged.argmax()]}: the row does not have one cell for "
@@ -114,7 +117,8 @@ class Table:
             )
         if (blank := self.ids == "").any():
             raise self.bad_rows(blank, self.id_column, "the id is empty. Fill it in, or remove the row")
-        if (repeated := pd.Index(self.ids, dtype=object).duplicated()).any():
+        keys = pd.Index(self.ids, dtype=object) if places is None else pd.Index(places)
+        if (repeated := keys.duplicated()).any():
             subject = self.ids[repeated.argmax()]
             first = self.rows[(self.ids == subject).argmax()]
             problem = (

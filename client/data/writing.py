@@ -1,29 +1,56 @@
 """Results as CSV files that are safe to open in a spreadsheet."""
 
+import csv
+import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import methodcaller
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from fedquilt.shared_models.errors import UserError
-from fedquilt.shared_models.storage import is_occupied, write_whole
+from fedquilt.shared_models.storage import is_occupied, writing_whole
 from fedquilt.shared_models.study import Protocol
 
 _OPENING_BYTES = 1024
+_ROWS_AT_ONCE = 8_192
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
+_SUSPECT = re.compile(r"\0[-+=@\s]|\r")  # in cells joined by nulls: one that `_as_text` may change
 _HARMLESS = re.compile(r"[-+]|[-+](?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Write the columns, whole or not at all. Text that looks like a formula gets a leading apostrophe."""
-    safe = frame.copy(deep=False)
-    for at, dtype in enumerate(frame.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(at, pd.array(list(map(_as_text, frame.iloc[:, at].tolist())), dtype=object))
-    safe.columns = pd.Index([_as_text(name) for name in frame.columns])
-    write_whole(path, safe.to_csv(index=False, lineterminator="\n"))
+    write_parts([frame], path)
+
+
+def write_parts(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    """As `write_table`, for a table that is made a part at a time."""
+    with writing_whole(path) as file:
+        for number, frame in enumerate(frames):
+            if not number:
+                file.write(_lines([[_as_text(name) for name in frame.columns]]))
+            for start in range(0, len(frame), _ROWS_AT_ONCE):
+                columns = frame.iloc[start : start + _ROWS_AT_ONCE].items()
+                file.write(_lines(zip(*(_cells(column) for _, column in columns), strict=True)))
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _cells(column: pd.Series) -> list[object]:
+    """A missing value is empty, and a number has the fewest digits that tell it apart in its own type."""
+    narrow = column.dtype in (np.float16, np.float32)
+    values = column.to_numpy().astype(str) if narrow else column.astype(object).to_numpy()
+    cells = np.where(column.isna(), "", values).tolist()
+    if pd.api.types.is_numeric_dtype(column) or not _SUSPECT.search("\0" + "\0".join(map(str, cells))):
+        return cells
+    return list(map(_as_text, cells))
 
 
 def check_outputs(paths: Mapping[str, Path | str | None]) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+SPARSE_FROM_SUBJECTS = 512
+
 
 class Draws:
     """The randomness of training. The first axis of each draw is the subjects, so no two share a number."""
@@ -69,10 +71,11 @@ class Rows:
     def routed(self, wanted: Tensor, sparse: bool) -> tuple[Self, Tensor]:
         """Rows for the wanted [subjects, groups] pairs, and each row's group.
 
-        Unless `sparse`, every pair gets a row: one batched product is quicker for a small network.
+        Unless `sparse`, every pair gets a row: one batched product is quicker for a small network,
+        until it predicts for many subjects at once.
         """
         groups = wanted.shape[1]
-        if not sparse:
+        if not sparse and (self.training or len(wanted) < SPARSE_FROM_SUBJECTS):
             group = torch.arange(groups, device=wanted.device).repeat_interleave(len(wanted))
             return self.repeated(groups), group
         group, subjects = wanted.T.nonzero(as_tuple=True)

@@ -1,7 +1,7 @@
 """The ways to train and test on one fold. Each predicts for the test subjects, site after site."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def can_learn(*cohorts: Cohort) -> bool:
 def pool(study: Study, consortium: Consortium) -> Cohort:
     cohorts = list(consortium.cohorts.values())
     roster = Roster(
-        **{k: np.concatenate([vars(c.roster)[k] for c in cohorts]) for k in vars(cohorts[0].roster)}
+        *(np.concatenate([getattr(c.roster, each.name) for c in cohorts]) for each in fields(Roster))
     )
     values = {
         name: np.concatenate([c.values.get(name, np.full((len(c), m.width), np.nan)) for c in cohorts])

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import fedquilt
 from fedquilt.shared_models.metrics import softmax
@@ -72,3 +73,21 @@ def test_the_planted_signal_ranks_first_and_noise_last(tmp_path):
     ranked = np.abs(evidence["logit"]).groupby(evidence["source"]).mean().sort_values(ascending=False)
     assert (ranked.index[0], ranked.index[-1]) == ("biomarkers", "wearable")
     assert run.metrics["test"]["auc"] > 0.8
+
+
+def test_batches_threads_and_sparse_routing_change_no_file(tiny_run, tmp_path, monkeypatch):
+    tables = tiny_tables(seed=1)
+    tables["labs"] = tables["labs"][::2]
+    whole = fedquilt.predict(tiny_run.model, tables)
+    monkeypatch.setattr("fedquilt.client.prediction.SUBJECTS_AT_ONCE", 17)
+    monkeypatch.setattr("fedquilt.shared_models.networks.rows.SPARSE_FROM_SUBJECTS", 0)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        fedquilt.predict(tiny_run.model, tables, tmp_path / "table.csv", evidence=tmp_path / "evidence.csv")
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(threads)
+    for name in "table", "evidence":
+        written = pd.read_csv(tmp_path / f"{name}.csv", keep_default_na=False)
+        pd.testing.assert_frame_equal(written, getattr(whole, name), check_dtype=False, atol=1e-5)
