@@ -1,6 +1,6 @@
 """Federated multimodal diagnosis for sites that each hold only some modalities."""
 
-from fedquilt.commands import audit, check, init, load_model, predict, simulate, synth
+from fedquilt.commands import audit, check, init, load_model, predict, report, simulate, synth
 from fedquilt.experiments import compare, sweep
 from fedquilt.explaining import explain
 from fedquilt.shared_models.errors import UserError
@@ -14,6 +14,7 @@ __all__ = [
     "init",
     "load_model",
     "predict",
+    "report",
     "simulate",
     "sweep",
     "synth",

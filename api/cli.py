@@ -133,6 +133,12 @@ app.command()(experiments_cli.sweep)
 
 
 @app.command()
+def report(folder: Annotated[Path, typer.Argument(help="A finished run, comparison or sweep.")]) -> None:
+    """Write a folder's report again: one HTML file that opens offline."""
+    print(f"Wrote {commands.report(folder)}")
+
+
+@app.command()
 def audit(
     study: StudyFile,
     out: Annotated[Path, typer.Option(help="A new folder for the result.")],

@@ -176,6 +176,13 @@ def predict(
     return prediction
 
 
+def report(folder: Path | str) -> Path:
+    """Write `report.html` in the folder of a finished run, comparison or sweep, and give its path."""
+    from fedquilt.reports.reporting import write_report
+
+    return write_report(Path(folder))
+
+
 def audit(
     study: Study | Path | str, out: Path | str, *, settings: Settings | None = None, progress: bool = False
 ) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from fedquilt.deployment.grid import LinkGrid
 from fedquilt.deployment.presence import mismatch
 from fedquilt.deployment.server_home import ServerHome
 from fedquilt.deployment.survey import members, settled_status
+from fedquilt.reports.reporting import report_if_possible
 from fedquilt.server.app import server_app
 from fedquilt.server.conduct import Reporter, Result, keeper, result_of
 from fedquilt.server.coordinator import Coordinator
@@ -24,13 +25,13 @@ from fedquilt.server.forms import Slot
 from fedquilt.server.run_folder import CHECKPOINT, RECORD, STUDY, as_begun, earlier_study, open_run
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.folders import NO_DATA
 from fedquilt.shared_models.payloads import AskReadiness, AskToKeep, Readiness, Request
 from fedquilt.shared_models.storage import read_json, write_json
 from fedquilt.shared_models.study import Study
 
 FORMAT = 1
 CHOSEN = "sites.json"  # so that a resumed run asks no site that was not named
-NO_DATA = "held by the sites"  # in place of a simulation's hash of its data
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ def run_study(
             grid.serve(server_app(coordinator, state, grid.names, on_round))
             result = result_of(study, state, out, seeded=False)
             result.save(write_table)
+            report_if_possible(out, progress.note)
             _hand_out(Fleet(grid, grid.names), coordinator, state, progress)
     return result
 

@@ -14,7 +14,7 @@ WIDTH, HEIGHT = 230, 218
 MOST_CONFUSED = 12  # classes
 FEW = 5  # subjects, below which a point of a calibration curve is not joined to the others
 MARGIN = 35  # of a confusion matrix, for its labels
-DARKEST, DARK = 0.95, 0.8  # a cell's shade, and that from which its count is white
+DARKEST = 0.6  # of a cell's shades, under which its count stays legible
 
 
 def curve_classes(classes: Sequence[str]) -> Sequence[str]:
@@ -81,8 +81,7 @@ def _confusion(matrix: Sequence[Sequence[int]], keys: Sequence[str]) -> Iterator
             shade = DARKEST * min(max(cell, 0) / max(sum(row), 1), 1)
             box = {"x": x, "y": y, "width": across - 1, "height": down - 1}
             yield svg.element("rect", **box, fill=PENS[0].colour, fill_opacity=round(0.04 + shade, 2))
-            style = {"font_size": size, "fill": "#fff" if shade >= DARK else None}
-            yield svg.text(count(cell), x + across / 2, y + down / 2 + size * 0.33, "middle", **style)
+            yield svg.text(count(cell), x + across / 2, y + down / 2 + size * 0.33, "middle", font_size=size)
     for at, key in enumerate(keys):
         y = 8 + down * (at + 0.5)
         below = svg.text(key, MARGIN + across * (at + 0.5), HEIGHT - 20, "middle")

@@ -42,7 +42,13 @@ def print_run(study: str, metrics: Mapping[str, Any], folder: Path) -> None:
     print_table(f"{study}: test subjects, after {metrics['rounds']} rounds", site_summary(metrics))
     for note in run_notes(metrics):
         print(f"Note: {note}")
+    print_report(folder)
     print(f"The model is in {folder / 'model'}")
+
+
+def print_report(folder: Path) -> None:
+    if (folder / "report.html").is_file():
+        print(f"The report is {folder / 'report.html'}")
 
 
 def site_summary(metrics: Mapping[str, Any]) -> pd.DataFrame:
@@ -60,11 +66,7 @@ def site_summary(metrics: Mapping[str, Any]) -> pd.DataFrame:
 
 def run_notes(metrics: Mapping[str, Any]) -> list[str]:
     """What limits a finished run's model."""
-    notes = [
-        f"{site} was left out of {row['rounds_left_out']} rounds. history.csv says which."
-        for site, row in metrics["sites"].items()
-        if row["rounds_left_out"]
-    ]
+    notes = training_notes(metrics)
     if privacy := metrics["privacy"]:
         budget = f"epsilon {privacy['epsilon']:.3g} at most per site, delta {privacy['delta']:g}"
         claim = (
@@ -74,6 +76,15 @@ def run_notes(metrics: Mapping[str, Any]) -> list[str]:
         )
         exact = " The figures above are exact, and outside the guarantee." if "released" in metrics else ""
         notes.append(f"{claim}{exact} privacy.txt has the statement.")
+    return notes
+
+
+def training_notes(metrics: Mapping[str, Any]) -> list[str]:
+    notes = [
+        f"{site} was left out of {row['rounds_left_out']} rounds. history.csv says which."
+        for site, row in metrics["sites"].items()
+        if row["rounds_left_out"]
+    ]
     if untrained := metrics["untrained_modalities"]:
         notes.append(f"No site trained on {', '.join(untrained)}, so the model ignores that.")
     if apart := metrics["never_together"]:

@@ -11,11 +11,11 @@ from fedquilt.server.checkpoint import load_checkpoint, save_checkpoint
 from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.folders import RUN_FORMAT, RUN_RECORD
 from fedquilt.shared_models.storage import is_occupied, read_json, write_json, write_whole
 from fedquilt.shared_models.study import Study, dump_study, parse_study, resolved, vary
 
-FORMAT = 1
-RECORD = "run.json"
+RECORD, FORMAT = RUN_RECORD, RUN_FORMAT
 STUDY = "study.yaml"
 MAY_CHANGE = ("data", "training.device", "federation.quorum", "federation.deadline")
 CHECKPOINT = "checkpoint.safetensors"

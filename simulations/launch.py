@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedquilt.reports.progress import Progress
+from fedquilt.reports.reporting import report_if_possible
 from fedquilt.server.run_folder import as_begun, earlier_study, open_run
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Study, load_study, vary
@@ -56,7 +57,9 @@ def launch(
     folder = open_run(out, study, seed, consortium.fingerprint, resume)
     if demo:
         write_demo(out / DEMO_DATA)
-    return run_simulation(study, consortium, folder, progress, engine)
+    run = run_simulation(study, consortium, folder, progress, engine)
+    report_if_possible(out, progress.note)
+    return run
 
 
 def _default_folder(study: Study, resume: bool) -> Path:

@@ -61,11 +61,8 @@ def make_statement(protocol: Protocol, terms: Mapping[str, Terms], seeded: bool)
     }
 
 
-def in_words(study: str, statement: Statement | None) -> str:
-    paragraphs = [f"Privacy statement: {study}"]
-    if statement is None:
-        return "\n\n".join([*paragraphs, textwrap.fill(NOT_PRIVATE, 100)]) + "\n"
-    claim = (
+def claim(statement: Statement) -> str:
+    return (
         f"All that each site sent is (epsilon, delta)-differentially private for {statement['unit']}. "
         f"The largest epsilon at any site is {statement['epsilon']:.4g}, with delta {statement['delta']:g}. "
         "A site need trust neither the coordinator nor the other sites. A patient is in training, "
@@ -73,7 +70,14 @@ def in_words(study: str, statement: Statement | None) -> str:
         "Noise is in units of what one patient can add to a "
         f"release: for gradients, a norm of {statement['clip']:.4g}."
     )
-    paragraphs += [textwrap.fill(text, 100) for text in [SEEDED] * (not statement["guarantee"]) + [claim]]
+
+
+def in_words(study: str, statement: Statement | None) -> str:
+    paragraphs = [f"Privacy statement: {study}"]
+    if statement is None:
+        return "\n\n".join([*paragraphs, textwrap.fill(NOT_PRIVATE, 100)]) + "\n"
+    texts = [SEEDED] * (not statement["guarantee"]) + [claim(statement)]
+    paragraphs += [textwrap.fill(text, 100) for text in texts]
     paragraphs += [_site_in_words(site, own) for site, own in statement["sites"].items()]
     paragraphs.append("\n- ".join(["Not covered:", *statement["not_covered"]]))
     return "\n\n".join(paragraphs) + "\n"

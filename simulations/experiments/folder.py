@@ -10,14 +10,14 @@ import numpy as np
 import safetensors.numpy
 
 from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.folders import EXPERIMENT_FORMAT, EXPERIMENT_RECORD
 from fedquilt.shared_models.storage import is_occupied, read_json, write_json, write_whole
 from fedquilt.shared_models.study import Study, resolved
 from fedquilt.simulations.experiments.methods import METHODS
 from fedquilt.simulations.experiments.predictions import Predicted
 from fedquilt.simulations.experiments.trials import Trial
 
-FORMAT = 2
-RECORD = "experiment.json"
+RECORD, FORMAT = EXPERIMENT_RECORD, EXPERIMENT_FORMAT
 
 
 @dataclass(frozen=True)
