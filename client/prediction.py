@@ -14,6 +14,7 @@ from fedquilt.client.compute import choose_device, threads_for, to_batch
 from fedquilt.client.data.cohort import Cohort
 from fedquilt.client.inference import infer
 from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.metrics import decide, softmax
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.saved_model import Model
@@ -99,18 +100,27 @@ class Predictor:
         with threads_for(network), ThreadPoolExecutor(max(threads // torch.get_num_threads(), 1)) as pool:
             list(pool.map(fill, _batches(len(cohort))))
 
-        # What the network holds for a modality that is withheld, or was never learned from these, is
-        # `shared`.
-        generates = network.core is not None and network.core.reconstructs
-        reconstructed = generates & (measured @ fit.together > 0) & ~measured & ~cohort.roster.withheld
-        evidence -= fit.centres
-        evidence *= (measured | reconstructed)[..., None]
+        reconstructed = attribute(network, fit, measured, cohort.roster.withheld, evidence)
         notes = _notes(cohort, np.array(list(study.modalities), dtype=object), trained)
         return Prediction(self._model, cohort.roster.ids, logits, evidence, measured, reconstructed, notes)
 
 
 def _batches(subjects: int) -> list[slice]:
     return [slice(start, start + SUBJECTS_AT_ONCE) for start in range(0, subjects, SUBJECTS_AT_ONCE)]
+
+
+def attribute(
+    network: Network, fit: Fit, measured: np.ndarray, withheld: np.ndarray, evidence: np.ndarray
+) -> np.ndarray:
+    """Turn `evidence` into contributions, in place, and give which modalities are reconstructed.
+
+    What the network holds for a modality that is withheld, or was never learned from these, is `shared`.
+    """
+    generates = network.core is not None and network.core.reconstructs
+    reconstructed = generates & (measured @ fit.together > 0) & ~measured & ~withheld
+    evidence -= fit.centres
+    evidence *= (measured | reconstructed)[..., None]
+    return reconstructed
 
 
 def _notes(cohort: Cohort, names: np.ndarray, trained: np.ndarray) -> tuple[str, ...]:

@@ -8,10 +8,13 @@ from typing import Any, Protocol
 import pandas as pd
 
 from fedquilt.server.coordinator import Coordinator
+from fedquilt.server.figures import run_figures
 from fedquilt.server.results import history_table, summarise
 from fedquilt.server.run_folder import RunFolder
 from fedquilt.server.state import ServerState
+from fedquilt.shared_models.figures import RunFigures
 from fedquilt.shared_models.privacy import statement
+from fedquilt.shared_models.run_figures import save_figures
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.storage import write_json, write_whole
 from fedquilt.shared_models.study import Study
@@ -29,6 +32,7 @@ class Result:
     model: Model
     metrics: dict[str, Any]
     history: pd.DataFrame
+    figures: RunFigures
 
     def save(self, write_table: Callable[[pd.DataFrame, Path], None]) -> None:
         """`metrics.json` comes last, and marks the run as finished."""
@@ -37,6 +41,7 @@ class Result:
             self.folder / statement.FILE, statement.in_words(self.model.study.name, self.model.privacy)
         )
         write_table(self.history, self.folder / "history.csv")
+        save_figures(self.figures, self.folder)
         write_json(self.folder / "metrics.json", self.metrics)
 
 
@@ -44,7 +49,9 @@ def result_of(study: Study, state: ServerState, folder: Path, seeded: bool) -> R
     """`seeded` says that the sites' noise was fixed, as only a simulation can."""
     privacy = statement.make_statement(study, state.findings.terms, seeded)
     model = Model(study, state.findings.fit, privacy)
-    return Result(folder, model, summarise(study, state, privacy), history_table(state))
+    return Result(
+        folder, model, summarise(study, state, privacy), history_table(state), run_figures(study, state)
+    )
 
 
 def keeper(coordinator: Coordinator, folder: RunFolder, progress: Reporter) -> Callable[[ServerState], None]:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
+from urllib.parse import unquote
 
 from fedquilt.server.exchange import Exchange, Post
 from fedquilt.server.forms import NOT_FINITE, Form, Malformed, read
 from fedquilt.shared_models.errors import UserError, listing, plain
 from fedquilt.shared_models.flower import Grid
 from fedquilt.shared_models.packing import Arrays, unpack
-from fedquilt.shared_models.payloads import Request
+from fedquilt.shared_models.payloads import Request, Update
 from fedquilt.shared_models.records import request_to_record
 
 Answer = TypeVar("Answer")
@@ -26,6 +27,8 @@ class Replies(Generic[Answer]):
     by_site: dict[str, Answer]  # empty unless the stage asks for it
     left_out: dict[str, str]  # the reason, by site
     ignored: dict[str, str] = field(default_factory=dict)  # by site: a reply that was late or repeated
+    # By site, then component: the site's weight in a round of training.
+    trained: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -77,18 +80,21 @@ class Gathered(Generic[Answer]):
     refused: dict[str, str] = field(default_factory=dict)  # those of `left_out` that said so themselves
     ignored: dict[str, str] = field(default_factory=dict)
     by_site: dict[str, Answer] = field(default_factory=dict)
+    trained: dict[str, dict[str, float]] = field(default_factory=dict)
     _total: Arrays = field(default_factory=dict)
 
     def add(self, site: str, arrays: Arrays) -> None:
         for name, array in arrays.items():
             array = array if self.call.weights is None else self.call.weights[site] * array
             self._total[name] = self._total[name] + array if name in self._total else array
+        if self.call.answer is Update:
+            self.trained[site] = component_weights(arrays)
         if self.call.by_site:
             self.by_site[site] = unpack(self.call.answer, arrays)
 
     def replies(self) -> Replies[Answer]:
         total = unpack(self.call.answer, self._total)
-        return Replies(total, self.by_site, dict(sorted(self.left_out.items())), self.ignored)
+        return Replies(total, self.by_site, dict(sorted(self.left_out.items())), self.ignored, self.trained)
 
 
 class Fleet:
@@ -127,6 +133,12 @@ class Fleet:
         found.left_out |= exchange.absent
         found.ignored |= dict.fromkeys(exchange.repeated, "it replied twice")
         return found
+
+
+def component_weights(arrays: Arrays) -> dict[str, float]:
+    """An update's `weights`, without unpacking the rest."""
+    named = ((name.partition("/"), array) for name, array in arrays.items())
+    return {unquote(component): float(array) for (kind, _, component), array in named if kind == "weights"}
 
 
 def reasons(by_site: Mapping[str, str]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedquilt.shared_models import payloads
 from fedquilt.shared_models.calibration import NOISED_RISK_BINS
+from fedquilt.shared_models.combinations import listed
 from fedquilt.shared_models.flower import RecordDict
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.metrics import BINS, NOISED_BINS
@@ -188,7 +189,18 @@ def _scores(question: payloads.AskScores, asked: Asked) -> Form:
     classes = len(asked.protocol.classes)
     if asked.protocol.privacy:
         return {"confusion": _noised(classes, classes), "histograms": _noised(classes, 2, NOISED_BINS)}
-    return {"confusion": _counts(classes, classes), "histograms": _counts(classes, 2, BINS)}
+    modalities = len(asked.protocol.modalities)
+    return {
+        "confusion": _counts(classes, classes),
+        "histograms": _counts(classes, 2, BINS),
+        "details/smoothed": Slot((), "|b1"),
+        "details/patients": _counts(),
+        "details/decisions": _counts(classes, 2, 2),
+        "details/combinations": _amounts(len(listed(modalities)) + 1, 3),
+        "details/evidence": _amounts(2 * modalities + 1, 2),
+        "details/covered": _counts(),
+        "details/coverage": _counts(modalities, 3),
+    }
 
 
 def _class_counts(question: payloads.AskClassCounts, asked: Asked) -> Form:

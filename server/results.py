@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.server.state import ServerState
-from fedquilt.shared_models.metrics import Metrics, metrics
+from fedquilt.shared_models.figures import FIGURES, Performance
+from fedquilt.shared_models.packing import pack, unpack
 from fedquilt.shared_models.payloads import AskScores, Scores
+from fedquilt.shared_models.performance import noised_performance, summed_performance
 from fedquilt.shared_models.privacy.plan import plan_for
 from fedquilt.shared_models.privacy.statement import Statement
 from fedquilt.shared_models.study import Protocol
@@ -25,7 +27,7 @@ def summarise(protocol: Protocol, state: ServerState, privacy: Statement | None)
     """The content of `metrics.json`."""
     findings, names = state.findings, np.array(list(protocol.modalities), dtype=object)
     left_out = Counter(site for record in state.history for site in record.left_out)
-    summary = noised_metrics(protocol, findings.scores) if privacy else scored(findings.scores)
+    summary = scored(protocol, findings.scores, noised=privacy is not None)
     for site, terms in findings.terms.items():
         census = findings.census.get(site)
         summary["sites"][site] = summary["sites"].get(site, dict.fromkeys(summary["test"])) | {
@@ -48,39 +50,41 @@ def summarise(protocol: Protocol, state: ServerState, privacy: Statement | None)
     }
 
 
-def scored(scores: Mapping[str, Scores]) -> dict[str, Any]:
+def scored(protocol: Protocol, scores: Mapping[str, Scores], noised: bool) -> dict[str, Any]:
     """The metrics of all sites together, and of each."""
-    return {"test": metrics(_total(scores)), "sites": {site: metrics(each) for site, each in scores.items()}}
+    overall, sites = performances(protocol, scores, noised)
+    return {"test": _row(overall), "sites": {site: _row(each) for site, each in sites.items()}}
 
 
-def noised_metrics(protocol: Protocol, scores: Mapping[str, Scores]) -> dict[str, Any]:
-    """As `scored`, from noised sums. A group too small to stand out of its noise gets no figures."""
+def performances(
+    protocol: Protocol, scores: Mapping[str, Scores], noised: bool
+) -> tuple[Performance, dict[str, Performance]]:
+    """Of all sites together, and of each. A group too small to stand out of its noise gets no figures."""
+    classes, whole = protocol.classes, total(scores)
+    if not noised:
+        return summed_performance(classes, whole), {s: summed_performance(classes, scores[s]) for s in scores}
     noise = {
-        site: plan_for(protocol, site).releases[AskScores].mechanism.noise
-        * math.sqrt(len(protocol.classes) + 1)
+        site: plan_for(protocol, site).releases[AskScores].mechanism.noise * math.sqrt(len(classes) + 1)
         for site in scores
     }
 
-    def shown(sums: Scores, deviation: float) -> Metrics:
-        found = metrics(sums)
-        subjects = max(int(found.pop("subjects") or 0), 0)
-        visible = subjects >= max(SUBJECTS_PER_NOISE * deviation, SMALLEST_GROUP)
-        clipped = {
-            name: min(max(v, 0.0), 1.0) if visible and v is not None else None for name, v in found.items()
-        }
-        return {"subjects": subjects, **clipped}
+    def shown(sums: Scores, deviation: float) -> Performance:
+        return noised_performance(classes, sums, max(SUBJECTS_PER_NOISE * deviation, SMALLEST_GROUP))
 
-    return {
-        "test": shown(_total(scores), math.hypot(*noise.values())),
-        "sites": {site: shown(each, noise[site]) for site, each in scores.items()},
-    }
+    return shown(whole, math.hypot(*noise.values())), {s: shown(scores[s], noise[s]) for s in scores}
 
 
-def _total(scores: Mapping[str, Scores]) -> Scores:
-    confusion, histograms = zip(*((each.confusion, each.histograms) for each in scores.values()), strict=True)
+def total(scores: Mapping[str, Scores]) -> Scores:
+    sums: dict[str, Any] = {}
+    for each in scores.values():
+        sums |= {name: sums.get(name, 0) + array for name, array in pack(each).items()}
     # A site withholds a confusion matrix that has a small cell, and the others' alone would mislead.
     whole = all(each.confusion.any() or not each.histograms.any() for each in scores.values())
-    return Scores(np.sum(confusion, axis=0) * whole, np.sum(histograms, axis=0))
+    return unpack(Scores, sums | {"confusion": sums["confusion"] * whole})
+
+
+def _row(performance: Performance) -> dict[str, Any]:
+    return {name: getattr(performance, name) for name in ("subjects", *FIGURES, "estimated")}
 
 
 def history_table(state: ServerState) -> pd.DataFrame:

@@ -19,6 +19,8 @@ class Findings:
     patients: dict[str, float] = field(default_factory=dict)  # by site, in training: declared or noised
     census: dict[str, Census] = field(default_factory=dict)  # by site
     scores: dict[str, Scores] = field(default_factory=dict)  # by site
+    # By site, [core components + 1]: its weights summed over the rounds of training, then those rounds.
+    trained: dict[str, np.ndarray] = field(default_factory=dict)
     final_direct: np.ndarray | None = None  # the direct path, fitted on the validation subjects too
     held_out_direct: np.ndarray | None = None  # and without them
 

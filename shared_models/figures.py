@@ -6,6 +6,8 @@ Everything here is numbers, text, tuples and dicts, so it is also the form of `f
 from dataclasses import dataclass, field
 from typing import Literal
 
+FIGURES = ("auc", "accuracy", "macro_f1", "brier", "ece", "sensitivity", "specificity")
+
 Interval = tuple[float, float]  # 95%: its low and high end
 
 

@@ -1,8 +1,11 @@
 """Metrics from sums, so that the coordinator needs no subject's prediction."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from fedquilt.shared_models.payloads import Scores
+from fedquilt.shared_models.ranking import Ranking
 
 BINS = 4096
 NOISED_BINS = 16
@@ -43,26 +46,71 @@ def tally(
     histograms = np.bincount(
         cells.ravel(), None if weights is None else weights.repeat(classes), classes * 2 * bins
     )
-    confusion = np.bincount(labels * classes + decide(probabilities, threshold), weights, classes**2)
-    return Scores(confusion.reshape(classes, classes), histograms.reshape(classes, 2, bins))
+    confusion = confusion_of(labels, decide(probabilities, threshold), classes, weights)
+    return Scores(confusion, histograms.reshape(classes, 2, bins))
+
+
+def confusion_of(
+    labels: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    return np.bincount(labels * classes + predicted, weights, classes**2).reshape(classes, classes)
+
+
+def decisions_in(confusion: np.ndarray) -> np.ndarray:
+    """[classes, 2, 2]: the others and each class's own, by whether that class was predicted."""
+    right, own, claimed = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    cells = confusion.sum() - own - claimed + right, claimed - right, own - right, right
+    return np.stack(cells, 1).reshape(-1, 2, 2)
+
+
+def decisions_of(scores: Scores) -> np.ndarray:
+    return decisions_in(scores.confusion) if scores.details is None else scores.details.decisions
+
+
+def rankings_of(scores: Scores) -> list[Ranking]:
+    """Each subject is taken to lie in the middle of its bin."""
+    bins = scores.histograms.shape[-1]
+    middles = 1 / (1 + np.exp(-np.sinh(((np.arange(bins) + 0.5) * 2 / bins - 1) * REACH)))
+    return [Ranking(middles, others, own) for others, own in scores.histograms]
+
+
+def brier_scores(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each subject's squared error: of the second of two classes, or else summed over the classes."""
+    classes = probabilities.shape[1]
+    return ((probabilities - (labels[:, None] == np.arange(classes)))[:, headline(classes)] ** 2).sum(1)
+
+
+def headline(classes: int) -> slice:
+    """The classes that a group's sensitivity and specificity are means over."""
+    return slice(int(classes == 2), None)
 
 
 def metrics(scores: Scores) -> Metrics:
+    return metrics_of(rankings_of(scores), decisions_of(scores))
+
+
+def metrics_of(rankings: Sequence[Ranking], decisions: np.ndarray) -> Metrics:
     """AUC is macro one-against-rest, over the classes that have subjects. An undefined metric is None."""
-    confusion = scores.confusion
-    subjects, right = confusion.sum(), confusion.diagonal()
-    claimed = confusion.sum(0) + confusion.sum(1)
-    others, own = scores.histograms[:, 0], scores.histograms[:, 1]
-    pairs = others.sum(1) * own.sum(1)
-    ordered = (own * (others.cumsum(1) - others / 2)).sum(1)
+    others, own = decisions[:, 0], decisions[:, 1]
+    held = [ranking for ranking in rankings if ranking.subjects > 0]
+    error, chosen = mean(ranking.squared_error() for ranking in held), headline(len(rankings))
     return {
-        "subjects": round(float(subjects or scores.histograms.sum((1, 2)).max())),
-        "auc": _mean_ratio(ordered, pairs),
-        "accuracy": float(right.sum() / subjects) if subjects > 0 else None,
-        "macro_f1": _mean_ratio(2 * right, claimed),
+        "subjects": round(float(own.sum() or max(ranking.subjects for ranking in rankings))),
+        "auc": mean(ranking.auc() for ranking in rankings),
+        "accuracy": ratio(own[:, 1].sum(), own.sum()),
+        "macro_f1": mean(map(ratio, 2 * own[:, 1], own.sum(1) + own[:, 1] + others[:, 1])),
+        "brier": None if error is None else error * len(rankings[chosen]),
+        "ece": mean(ranking.calibration_error() for ranking in held[chosen]),
+        "sensitivity": mean(map(ratio, own[chosen, 1], own[chosen].sum(1))),
+        "specificity": mean(map(ratio, others[chosen, 0], others[chosen].sum(1))),
     }
 
 
-def _mean_ratio(above: np.ndarray, below: np.ndarray) -> float | None:
-    defined = below > 0
-    return float((above[defined] / below[defined]).mean()) if defined.any() else None
+def ratio(above: float, below: float) -> float | None:
+    return float(above / below) if below > 0 else None
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """Of those that are defined."""
+    defined = [value for value in values if value is not None]
+    return ratio(sum(defined), len(defined))

@@ -154,11 +154,27 @@ class AskScores(Question):
 
 
 @dataclass(frozen=True)
+class Details:
+    """What a site adds to its scores in a study without privacy. Whatever is suppressed is zero."""
+
+    smoothed: bool  # whether it has a smallest group
+    patients: int  # whose subjects the histograms count
+    decisions: np.ndarray  # [classes, 2, 2]: the others and its own, by whether the class was predicted
+    combinations: np.ndarray  # [listed + 1, 3]: subjects, those rightly predicted, and summed Brier scores
+    evidence: (
+        np.ndarray
+    )  # [2 * modalities + 1, 2]: subjects and summed sizes; measured, reconstructed, shared
+    covered: int  # the training subjects or, at a site that only tests, the test subjects
+    coverage: np.ndarray  # [modalities, 3]: those of them in whom it is measured, absent and withheld
+
+
+@dataclass(frozen=True)
 class Scores:
     """Of test subjects. `metrics` turns them into figures."""
 
     confusion: np.ndarray  # [true class, predicted class]
     histograms: np.ndarray  # [classes, 2, bins]: each class's log-odds, among the others and among its own
+    details: Details | None = None
 
 
 @dataclass(frozen=True)

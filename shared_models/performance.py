@@ -1,59 +1,168 @@
-"""A group's performance, from its subjects' predictions or from sums."""
+"""A group's performance: from its subjects' predictions, from sums, or from noised sums."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from fedquilt.shared_models.figures import ClassPerformance, Performance
-from fedquilt.shared_models.metrics import decide
+from fedquilt.shared_models.figures import FIGURES, ClassPerformance, Interval, Performance
+from fedquilt.shared_models.intervals import Estimate, around, wilson
+from fedquilt.shared_models.metrics import (
+    brier_scores,
+    confusion_of,
+    decide,
+    decisions_in,
+    decisions_of,
+    headline,
+    metrics_of,
+    rankings_of,
+    ratio,
+)
+from fedquilt.shared_models.payloads import Scores
 from fedquilt.shared_models.ranking import Ranking
+
+Intervals = dict[str, Interval]
 
 
 def exact_performance(
-    classes: Sequence[str], probabilities: np.ndarray, labels: np.ndarray, threshold: float | None = None
+    classes: Sequence[str],
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    threshold: float | None = None,
+    patients: np.ndarray | None = None,
 ) -> Performance:
-    count = len(classes)
-    rankings = [Ranking.of(probabilities[:, own], labels == own)[0] for own in range(count)]
-    cells = labels * count + decide(probabilities, threshold)
-    confusion = np.bincount(cells, minlength=count**2).reshape(count, count)
-    right, own, claimed = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
-    each = {
-        name: ClassPerformance(
-            int(own[at]),
-            ranking.auc(),
-            ranking.average_precision(),
-            _ratio(right[at], own[at]),
-            _ratio(len(labels) - own[at] - claimed[at] + right[at], len(labels) - own[at]),
-            {},
-            ranking.roc(),
-            ranking.precision_recall(),
-            ranking.reliability(),
-        )
-        for at, (name, ranking) in enumerate(zip(classes, rankings, strict=True))
-    }
-    found = Performance(len(labels))
+    """From [subjects, classes] probabilities. With each subject's patient, it has intervals."""
     if not len(labels):
+        return Performance(0)
+    count, predicted = len(classes), decide(probabilities, threshold)
+    ranked = [Ranking.of(probabilities[:, at], labels == at) for at in range(count)[headline(count)]]
+    if count == 2:
+        ranking, levels = ranked[0]
+        ranked.insert(0, (ranking.mirrored(), len(ranking.levels) - 1 - levels))
+    confusion = confusion_of(labels, predicted, count)
+    found = _performance(classes, [ranking for ranking, _ in ranked], decisions_in(confusion), confusion)
+    if patients is None:
         return found
-    headline = list(each.values())[count == 2 :]
-    return replace(
-        found,
-        auc=_mean([one.auc for one in each.values()]),
-        accuracy=_ratio(right.sum(), len(labels)),
-        macro_f1=_mean(list(map(_ratio, 2 * right, own + claimed))),
-        brier=sum(ranking.squared_error() for ranking in rankings[count == 2 :]),
-        ece=_mean([ranking.calibration_error() for ranking in rankings[count == 2 :]]),
-        sensitivity=_mean([one.sensitivity for one in headline]),
-        specificity=_mean([one.specificity for one in headline]),
-        classes=each,
-        confusion=tuple(map(tuple, confusion.tolist())),
+
+    owners, everyone = pd.factorize(patients)[0], np.ones(len(labels))
+    each, f1 = [], []
+    for at, (ranking, levels) in enumerate(ranked):
+        own, claimed = labels == at, predicted == at
+        f1.append(Estimate.ratio(2 * (own & claimed), 1.0 * own + claimed, owners))
+        each.append(
+            {
+                "auc": Estimate.auc(ranking, levels, own, owners),
+                "sensitivity": Estimate.ratio(own & claimed, own, owners),
+                "specificity": Estimate.ratio(~own & ~claimed, ~own, owners),
+            }
+        )
+    means = {name: Estimate.mean([one[name] for one in each[headline(count)]]) for name in each[0]}
+    worst = _worst_brier(count)
+    overall = _intervals(
+        means
+        | {
+            "accuracy": Estimate.ratio(labels == predicted, everyone, owners),
+            "macro_f1": Estimate.mean(f1),
+            "brier": Estimate.ratio(brier_scores(probabilities, labels) / worst, everyone, owners),
+        }
+    )
+    overall["brier"] = overall["brier"][0] * worst, overall["brier"][1] * worst
+    return _with_intervals(found, overall, list(map(_intervals, each)))
+
+
+def summed_performance(classes: Sequence[str], scores: Scores) -> Performance:
+    """Sums do not say which subjects share a patient, so intervals count each patient as one subject."""
+    rankings, decisions, details = rankings_of(scores), decisions_of(scores), scores.details
+    found = _performance(classes, rankings, decisions, scores.confusion)
+    if not (found.subjects and details and details.patients):
+        return found
+    share, each, deviations = details.patients / found.subjects, [], []
+    for one, ranking, (others, own) in zip(found.classes.values(), rankings, decisions.sum(2), strict=True):
+        sizes = {"sensitivity": own, "specificity": others}
+        each.append({name: wilson(getattr(one, name), size * share) for name, size in sizes.items() if size})
+        if one.auc is not None:
+            variance, fewest = ranking.auc_variance() / share, min(ranking.own.sum(), ranking.others.sum())
+            each[-1]["auc"] = around(one.auc, variance, fewest * share)
+            deviations.append((variance**0.5, fewest * share))
+    overall = dict(each[1]) if len(classes) == 2 else {}
+    if found.auc is not None:
+        # However the classes' AUCs are correlated, their mean deviates by at most their mean deviation.
+        overall["auc"] = around(found.auc, np.mean(deviations, 0)[0] ** 2, np.min(deviations, 0)[1])
+    if found.accuracy is not None:
+        overall["accuracy"] = wilson(found.accuracy, details.patients)
+    return replace(_with_intervals(found, overall, each), estimated=details.smoothed)
+
+
+def noised_performance(classes: Sequence[str], scores: Scores, fewest: float) -> Performance:
+    """A group or a class of under `fewest` subjects gets no figures. Noise would swamp calibration's."""
+    rankings, decisions = rankings_of(scores), decisions_of(scores)
+    found: dict[str, Any] = metrics_of(rankings, decisions)
+    subjects = max(found["subjects"], 0)
+    if subjects < fewest:
+        return Performance(subjects, estimated=True)
+    sizes, chosen = decisions.sum(2), headline(len(classes))
+    shown = {name: _clipped(found[name]) for name in FIGURES} | {
+        "brier": _clipped(found["brier"], _worst_brier(len(classes))),
+        "ece": None,
+    }
+    for name, side in ("specificity", 0), ("sensitivity", 1):
+        shown[name] = shown[name] if sizes[chosen, side].min() >= fewest else None
+    each = {
+        name: replace(
+            _of_class(ranking.without_negatives(), cells.clip(min=0)),
+            auc=_clipped(ranking.auc()),
+            calibration=None,
+        )
+        if size.min() >= fewest
+        else ClassPerformance(max(round(float(size[1])), 0))
+        for name, ranking, cells, size in zip(classes, rankings, decisions, sizes, strict=True)
+    }
+    figures: dict[str, Any] = shown
+    return Performance(
+        subjects, **figures, classes=each, confusion=_cells(scores.confusion.clip(min=0)), estimated=True
     )
 
 
-def _ratio(above: float, below: float) -> float | None:
-    return float(above / below) if below > 0 else None
+def _performance(
+    classes: Sequence[str], rankings: Sequence[Ranking], decisions: np.ndarray, confusion: np.ndarray
+) -> Performance:
+    figures: dict[str, Any] = metrics_of(rankings, decisions)
+    each = dict(zip(classes, map(_of_class, rankings, decisions), strict=True)) if figures["subjects"] else {}
+    return Performance(**figures, classes=each, confusion=_cells(confusion))
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return _ratio(sum(defined), len(defined))
+def _of_class(ranking: Ranking, decisions: np.ndarray) -> ClassPerformance:
+    others, own = decisions
+    return ClassPerformance(
+        round(float(own.sum() or ranking.own.sum())),
+        ranking.auc(),
+        ranking.average_precision(),
+        ratio(own[1], own.sum()),
+        ratio(others[0], others.sum()),
+        roc=ranking.roc(),
+        precision_recall=ranking.precision_recall(),
+        calibration=ranking.reliability(),
+    )
+
+
+def _with_intervals(found: Performance, overall: Intervals, each: Sequence[Intervals]) -> Performance:
+    pairs = zip(found.classes.items(), each, strict=True)
+    return replace(found, intervals=overall, classes={n: replace(c, intervals=own) for (n, c), own in pairs})
+
+
+def _intervals(estimates: Mapping[str, Estimate | None]) -> Intervals:
+    return {name: estimate.interval() for name, estimate in estimates.items() if estimate}
+
+
+def _cells(confusion: np.ndarray) -> tuple[tuple[int, ...], ...] | None:
+    return tuple(map(tuple, confusion.round().astype(int).tolist())) if confusion.any() else None
+
+
+def _worst_brier(classes: int) -> float:
+    return 1.0 if classes == 2 else 2.0
+
+
+def _clipped(value: float | None, most: float = 1.0) -> float | None:
+    return None if value is None else min(max(value, 0.0), most)

@@ -26,6 +26,21 @@ class Ranking:
         levels, at = np.unique(probabilities, return_inverse=True)
         return cls(levels, *(np.bincount(at, side, len(levels)) for side in (~own, own))), at
 
+    def mirrored(self) -> Self:
+        """Of the other of two classes."""
+        return type(self)(1 - self.levels[::-1], self.own[::-1], self.others[::-1])
+
+    def without_negatives(self) -> Self:
+        """From noised counts: the counts whose running totals lie midway between the least that never fall,
+        and the greatest. Clipping each count would add subjects to every empty bin.
+        """
+        sides = []
+        for side in self.others, self.own:
+            totals = side.cumsum().clip(0, max(side.sum(), 0))
+            rising = np.maximum.accumulate(totals) + np.minimum.accumulate(totals[::-1])[::-1]
+            sides.append(np.diff(rising / 2, prepend=0))
+        return type(self)(self.levels, *sides)
+
     @property
     def subjects(self) -> float:
         return float(self.others.sum() + self.own.sum())
@@ -43,6 +58,11 @@ class Ranking:
 
     def auc(self) -> float | None:
         return float(self.own @ self.placements()[1] / self.own.sum()) if self.two_sided else None
+
+    def auc_variance(self) -> float:
+        """DeLong's, for independent subjects."""
+        auc, sides = self.auc(), zip((self.others, self.own), self.placements(), strict=True)
+        return float(sum(side @ (placed - auc) ** 2 / side.sum() ** 2 for side, placed in sides))
 
     def average_precision(self) -> float | None:
         if not self.two_sided:

@@ -1,6 +1,6 @@
 """A run's figures on disk. Loading them imports neither torch nor Flower."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ METRICS, METRICS_FORMAT = "metrics.json", 1
 
 
 def save_figures(figures: RunFigures, folder: Path) -> None:
-    write_json(folder / FILE, {"format": FORMAT, **asdict(figures)})
+    write_json(folder / FILE, {"format": FORMAT, **TypeAdapter(RunFigures).dump_python(figures)})
 
 
 def load_figures(folder: Path | str) -> RunFigures:
@@ -31,10 +31,8 @@ def load_figures(folder: Path | str) -> RunFigures:
         raise UserError(f"{folder} holds no {METRICS}. Give the folder of a finished run.")
     try:
         if (folder / FILE).is_file():
-            figures = TypeAdapter(RunFigures).validate_python(read_json(folder / FILE, FORMAT))
-        else:
-            figures = _from_metrics(folder)
-        return replace(figures, history=_history(folder / "history.csv"))
+            return TypeAdapter(RunFigures).validate_python(read_json(folder / FILE, FORMAT))
+        return replace(_from_metrics(folder), history=_history(folder / "history.csv"))
     except (KeyError, ValueError, TypeError, AttributeError, OSError) as error:
         raise UserError(f"The results in {folder} are damaged. Restore them from a copy.") from error
 

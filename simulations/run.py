@@ -1,6 +1,6 @@
 """One simulated study, from its sites to its run folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from fedquilt.client.prediction import Predictor
 from fedquilt.reports.progress import Progress
 from fedquilt.server.conduct import Result, keeper, result_of
 from fedquilt.server.coordinator import Coordinator
+from fedquilt.server.figures import with_details
 from fedquilt.server.results import scored
 from fedquilt.server.run_folder import RunFolder
-from fedquilt.shared_models.metrics import softmax, tally
+from fedquilt.shared_models.metrics import softmax
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import Study
 from fedquilt.simulations.engine import federate, open_doors
+from fedquilt.simulations.exact import exact_scores, with_predictions
 from fedquilt.simulations.partition import Consortium
 
 
@@ -36,24 +38,23 @@ def run_simulation(
     state = federate(coordinator, consortium, start, keeper(coordinator, folder, progress), doors, engine)
     result = result_of(study, state, folder.path, seeded=folder.seed is not None)
     subjects = subject_table(result.model, consortium)
-    metrics = _with_exact(result.metrics, subjects, result.model) if result.model.privacy else result.metrics
-    run = Run(folder.path, result.model, metrics, result.history, subjects)
+    metrics, figures = result.metrics, result.figures
+    if study.privacy:
+        scores = exact_scores(result.model, consortium)
+        metrics = _with_exact(metrics, scored(study, scores, noised=False), subjects)
+        figures = replace(with_details(figures, study, state.findings, scores), released=figures)
+    if study.privacy or study.simulation.smallest_group <= 1:
+        figures = with_predictions(figures, result.model, consortium, subjects)
+    run = Run(folder.path, result.model, metrics, result.history, figures, subjects)
     write_table(subjects, folder.path / "subjects.csv")
     run.save(write_table)
     return run
 
 
-def _with_exact(released: dict[str, Any], subjects: pd.DataFrame, model: Model) -> dict[str, Any]:
+def _with_exact(released: dict[str, Any], exact: dict[str, Any], subjects: pd.DataFrame) -> dict[str, Any]:
     """A simulation holds all the data, so it reports exact figures, and keeps the noised ones beside them."""
-    study, scores, training = model.study, {}, {}
-    for site, rows in subjects.groupby("site"):
-        tested = rows[rows["split"] == SPLITS[TEST]]
-        labels = pd.Index(study.classes).get_indexer(pd.Index(tested["label"]))
-        scores[str(site)] = tally(
-            tested.iloc[:, -len(study.classes) :].to_numpy(), labels, threshold=model.fit.threshold
-        )
-        training[site] = {"training_subjects": int((rows["split"] == SPLITS[TRAIN]).sum())}
-    exact = scored(scores)
+    counts = (subjects["split"] == SPLITS[TRAIN]).groupby(subjects["site"]).sum()
+    training = {site: {"training_subjects": int(count)} for site, count in counts.items()}
     return released | {
         "test": exact["test"],
         "sites": {

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedquilt.client.answers.details import Tested, details
 from fedquilt.client.answers.groups import Groups
 from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
 from fedquilt.client.inference import infer
@@ -41,20 +42,24 @@ def evidence_sums(site: Workspace, question: AskEvidenceSums) -> EvidenceSums:
 
 
 def scores(site: Workspace, question: AskScores) -> Scores:
-    batch, logits, _ = outputs(site, question.fit, TEST)
-    probabilities, labels, groups = softmax(logits), batch.labels.numpy(force=True), Groups.of(site, TEST)
-    threshold = question.fit.threshold
-    exact, classes = tally(probabilities, labels, threshold=threshold), np.arange(logits.shape[1])
-    if not groups.ruled:
-        return exact
-    histograms = [
-        [groups.take(side).smoothed(bins[side], BINS) for side in (labels != own, labels == own)]
-        for own, bins in zip(classes, positions(probabilities, BINS).T, strict=True)
-    ]
+    fit, subjects, groups = question.fit, site.subjects(TEST), Groups.of(site, TEST)
+    _, logits, evidence = outputs(site, fit, TEST)
+    probabilities, labels, classes = softmax(logits), subjects.roster.labels, np.arange(logits.shape[1])
+    exact = tally(probabilities, labels, threshold=fit.threshold)
     # Hiding some cells alone would give a wrong accuracy, so the matrix goes whole or not at all.
-    predicted = decide(probabilities, threshold)[:, None] == classes
-    few = any(groups.small(predicted & (labels == own)[:, None]).any() for own in classes)
-    return Scores(exact.confusion * (not few), np.array(histograms))
+    predicted = decide(probabilities, fit.threshold)[:, None] == classes
+    whole = not any(groups.small(predicted & (labels == own)[:, None]).any() for own in classes)
+    # A small class is left out of every sum, or else subtracting one from another would single it out.
+    kept = ~groups.small(labels[:, None] == classes)[labels]
+    tested = Tested(subjects.take(kept), groups.take(kept), logits[kept], evidence[kept], fit)
+    more = details(site, tested, exact.confusion if whole else None)
+    if not groups.ruled:
+        return replace(exact, details=more)
+    histograms = [
+        [tested.groups.take(side).smoothed(bins[side], BINS) for side in tested.sides(own)]
+        for own, bins in enumerate(positions(probabilities[kept], BINS).T)
+    ]
+    return Scores(exact.confusion * whole, np.array(histograms), more)
 
 
 def outputs(site: Workspace, fit: Fit, split: int) -> tuple[Batch, np.ndarray, np.ndarray]:

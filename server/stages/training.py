@@ -83,7 +83,14 @@ class TrainingStage(Aggregating[Descent, Update]):
         if work.done == settings.rounds or work.done - work.best_round >= max(settings.patience, 1):
             return Outcome(findings.with_fit(weights=work.best), None, loss, validation_loss)
 
-        return Outcome(findings, self._step(work, replies), loss, validation_loss)
+        return Outcome(self._credited(findings, replies), self._step(work, replies), loss, validation_loss)
+
+    def _credited(self, findings: Findings, replies: Replies[Update]) -> Findings:
+        trained = dict(findings.trained)
+        for site, weights in replies.trained.items():
+            own = np.array([*(weights.get(name, 0.0) for name in self.network.core_components), 1.0])
+            trained[site] = trained.get(site, 0) + own
+        return replace(findings, trained=trained)
 
     def _step(self, work: Descent, replies: Replies[Update]) -> Descent:
         federation, components = self.protocol.federation, self.network.components

@@ -8,7 +8,6 @@ from hypothesis import given, settings, strategies
 from fedquilt.client.answers.groups import Groups
 from fedquilt.client.data.cohort import TRAIN
 from fedquilt.client.policy import Policy
-from fedquilt.server.results import summarise
 from fedquilt.shared_models.packing import pack
 from fedquilt.simulations.partition import load_sites
 from support import as_bytes, states, tamper, tiny_tables, write_study
@@ -88,7 +87,8 @@ def test_a_tiny_site_sends_only_zeros_however_many_rows_it_has(tmp_path):
     subjects["patient_id"] = subjects["patient_id"].astype(str)
     replies, end = sent_by("south", write_study(tmp_path, RULED, tables))
     del replies["AskTerms"]
-    assert len(replies) == 8
+    assert len(replies) == 9
+    assert replies["AskScores"][0].pop("details/smoothed")  # its policy, and nothing of a patient
     assert not any(array.any() for each in replies.values() for arrays in each for array in arrays.values())
     assert np.isfinite(end.findings.fit.weights).all()
 
@@ -120,21 +120,20 @@ def test_one_patients_rare_values_change_no_byte_of_the_model(tmp_path, rare, na
 
 def test_no_count_is_small_and_small_folds_are_not_held_out(tmp_path):
     study = write_study(tmp_path, RULED, tiny_tables(150))
-    replies, end = sent_by("south", study)
+    replies, _ = sent_by("south", study)
     counts = np.concatenate(
         [
             array.ravel()
             for question in ("AskCensus", "AskHistograms", "AskScores")
             for arrays in replies[question]
             for name, array in arrays.items()
-            if not name.startswith(("distances", "histograms"))
+            if not name.startswith(("distances", "histograms", "details"))
         ]
     )
     assert counts[counts > 0].min() >= 10
     held_out = replies["AskDirectGradients"][0]["held_out_loss"][:, 0] / np.log(2)  # subjects, at even odds
     assert 0 < np.count_nonzero(held_out) < 6
     assert held_out[held_out > 0].min().round() >= 10
-    assert summarise(study, end, None)["test"]["accuracy"] is None
 
 
 def test_a_rare_category_is_hidden_with_its_complement(tmp_path):

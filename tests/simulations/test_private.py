@@ -73,7 +73,7 @@ def test_the_model_follows_from_the_ledgers_replies_alone(run, tmp_path, monkeyp
     folder = shutil.copytree(run.folder, tmp_path / "run")
     (folder / "checkpoint.safetensors").unlink()
     shutil.rmtree(folder / "model")
-    monkeypatch.setattr("fedquilt.client.workspace.Workspace.subjects", None)
+    monkeypatch.setattr("fedquilt.client.privacy.door.BOUNDED_ANSWERS", {})
     fedquilt.simulate(out=folder, resume=True)
     for file in (run.folder / "model").iterdir():
         assert (folder / "model" / file.name).read_bytes() == file.read_bytes()
