@@ -92,7 +92,7 @@ def synthetic_site(case: Case) -> tuple[Workspace, dict[str, Scaling]]:
             "classes": [f"class{label}" for label in range(CLASSES)],
             "modalities": {f"m{modality}": {"columns": columns} for modality in range(MODALITIES)},
             "model": {"name": case.network[:4].lower(), "preset": "paper"},
-            "training": {"device": "cpu" if case.device == "cpu" else "auto"},
+            "training": {"device": "cpu" if case.device == "cpu" else "gpu"},
         }
         | ({"privacy": {"epsilon": 3}} if case.private else {})
     )

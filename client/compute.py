@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from fedquilt.client.data.cohort import Cohort
 from fedquilt.shared_models.inputs import Scaling
 from fedquilt.shared_models.networks.contract import Batch, Images
 from fedquilt.shared_models.networks.network import Network
+from fedquilt.shared_models.networks.routing import is_large
 from fedquilt.shared_models.study import Protocol
 
 # A smaller network runs faster on one thread, and then gives the same bits on any number of cores.
@@ -18,29 +19,50 @@ THREADS_FROM = 1_000_000
 NUMBERS_AT_ONCE = 2**18
 MOST_SUBJECTS_AT_ONCE, MOST_WITHOUT_GRADIENTS = 512, 2048
 PIXELS_AT_ONCE = 2**20
+IMDR_ROOM = 4  # it keeps far fewer numbers per token than CERD
+GPU_ROOM = 4
 
 
-def choose_device(protocol: Protocol) -> torch.device:
-    return torch.device("cuda" if protocol.training.device == "auto" and torch.cuda.is_available() else "cpu")
+def wants_gpu(protocol: Protocol) -> bool:
+    """`auto` leaves a small network on the CPU, which finishes its step before a GPU has been told it."""
+    if protocol.training.device != "auto":
+        return protocol.training.device == "gpu"
+    return bool(protocol.end_to_end) or (protocol.model.name != "linear" and is_large(protocol.model))
+
+
+def devices(protocol: Protocol) -> list[torch.device]:
+    """Those on this machine that the study's sites may use."""
+    count = torch.cuda.device_count() if wants_gpu(protocol) and torch.cuda.is_available() else 0
+    return [torch.device("cuda", index) for index in range(count)] or [torch.device("cpu")]
+
+
+def choose_device(protocol: Protocol, place: int = 0) -> torch.device:
+    """Sites that share a machine take its GPUs in turn, by their place among those sites."""
+    usable = devices(protocol)
+    return usable[place % len(usable)]
 
 
 @contextmanager
 def threads_for(network: Network) -> Iterator[None]:
+    """Also has a GPU's convolutions give the same bits each time, and in full float32."""
     before = torch.get_num_threads()
     torch.set_num_threads(before if network.components.size >= THREADS_FROM else 1)
+    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     try:
-        yield
+        with exact if network.flat.is_cuda else nullcontext():
+            yield
     finally:
         torch.set_num_threads(before)
 
 
 def subjects_at_once(protocol: Protocol, limit: int = MOST_SUBJECTS_AT_ONCE) -> int:
     """As many as a network can take in little memory."""
-    settings = protocol.model
-    most = max(NUMBERS_AT_ONCE // (len(protocol.modalities) * settings.tokens * max(settings.width, 32)), 16)
+    settings, room = protocol.model, 1 if choose_device(protocol).type == "cpu" else GPU_ROOM
+    numbers = NUMBERS_AT_ONCE * room * (IMDR_ROOM if settings.name == "imdr" else 1)
+    most = max(numbers // (len(protocol.modalities) * settings.tokens * max(settings.width, 32)), 16)
     most = min(most, limit)
     pixels = sum((m.size or 0) ** 2 * (m.slices or 1) for m in protocol.modalities.values() if not m.frozen)
-    return min(most, max(PIXELS_AT_ONCE // pixels, 1)) if pixels else most
+    return min(most, max(PIXELS_AT_ONCE * room // pixels, 1)) if pixels else most
 
 
 def chunks(subjects: int, protocol: Protocol) -> Iterator[slice]:

@@ -37,7 +37,7 @@ ANSWERS: dict[type[payloads.Question], Callable[[Workspace, Any], object]] = {
 Builder = Callable[[str], tuple[Protocol, Network]]
 
 
-def network_builder(own: str = "") -> Builder:
+def network_builder(own: str = "", place: int = 0) -> Builder:
     """Builds a protocol's network once. Sites that take turns may share a builder: each round loads anew.
 
     Only a simulation gives `own`, which may carry a user's network. No message can.
@@ -46,7 +46,7 @@ def network_builder(own: str = "") -> Builder:
     @functools.lru_cache(maxsize=1)
     def build(protocol_json: str) -> tuple[Protocol, Network]:
         protocol = Protocol.model_validate_json(protocol_json).with_network(own)
-        return protocol, Network(protocol, choose_device(protocol))
+        return protocol, Network(protocol, choose_device(protocol, place))
 
     return build
 

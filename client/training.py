@@ -1,5 +1,6 @@
 """Local steps on a network's core, and each component's change and weight."""
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -8,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from fedquilt.client.compute import prefetched
+from fedquilt.client.compute import prefetched, subjects_at_once
+from fedquilt.client.replay import REPLAY_FROM, replayed
 from fedquilt.shared_models.networks.contract import Batch, can_train, component
 from fedquilt.shared_models.networks.network import Network
-from fedquilt.shared_models.networks.rows import Draws, Rows
+from fedquilt.shared_models.networks.rows import DeviceDraws, Draws, Rows
 from fedquilt.shared_models.study import Protocol, Training
 
 SQUARES_DECAY = 0.99
@@ -60,7 +62,42 @@ class Optimiser:
 class Trained:
     loss: float  # the mean over the steps
     subjects: dict[str, float]  # by component, how many of the site's subjects train it
-    users: dict[str, Tensor]  # by component, bool [picks]: the subjects that did in this round
+    users: dict[str, Tensor]  # by component, bool [picks] on the host: the subjects that did in this round
+
+
+class Step:
+    """One step on a batch, changing the `trainable` components of the core in place.
+
+    The host reads nothing from a GPU here, so it can run ahead, and the step can be recorded.
+    """
+
+    def __init__(
+        self, optimiser: Optimiser, protocol: Protocol, trainable: Collection[str], draws: Draws
+    ) -> None:
+        network = optimiser.network
+        self._optimiser, self._proximal = optimiser, protocol.federation.proximal
+        self._start = network.flat.clone() if self._proximal else network.flat
+        frozen = (name for name in network.core_components if name not in trainable)
+        self._frozen = [part for name in frozen for part in network.components.slices[name]]
+        self.draws = draws.on(network.flat.device)
+        self.routed: list[str] = []  # the components that say who uses them
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """[subjects, 1 + modalities + routed]: each one's loss, what it showed, and what it used."""
+        network = self._optimiser.network
+        output = network.through_core(batch, Rows.of(batch.present, self.draws))
+        losses = output.loss(batch.labels)
+        network.gradient.zero_()
+        losses.mean().backward()
+        if self._proximal:
+            network.gradient.add_(network.flat - self._start, alpha=self._proximal)
+        for part in self._frozen:
+            network.gradient[part].zero_()
+        self._optimiser.step()
+        self.routed = list(output.usage)
+        shown = batch.present if output.visible is None else output.visible
+        used = [torch.stack(list(output.usage.values()), dim=1)] if output.usage else []
+        return torch.cat([losses.detach()[:, None], shown, *used], dim=1)
 
 
 def train(
@@ -72,62 +109,44 @@ def train(
     draws: Draws,
     teacher: np.ndarray | None = None,
 ) -> Trained:
-    """Take a step on each row of `picks`, changing the `trainable` components of the core in place."""
-    network = optimiser.network
+    """Take a step on each row of `picks`."""
+    network, step = optimiser.network, Step(optimiser, protocol, trainable, draws)
     assert network.core is not None
-    device = network.flat.device
-    start = network.flat.clone()
-    frozen = [
-        part
-        for name in network.core_components
-        if name not in trainable
-        for part in network.components.slices[name]
-    ]
-    seen = subjects.take(torch.from_numpy(picks.ravel()).to(device))
+    seen, size = subjects.take(torch.from_numpy(picks.ravel())), picks.shape[1]
     if network.direct is not None and protocol.model.stand_in:
         seen = replace(seen, direct_worth=network.direct.worth(seen))
-    losses, usages, visible = [], [], []
-    size = picks.shape[1]
-    for step in prefetched(seen.take(slice(first, first + size)) for first in range(0, picks.size, size)):
-        batch = network.taught(step, teacher)
-        output = network.through_core(batch, Rows.of(batch.present, draws))
-        loss = output.loss(batch.labels).mean()
-        network.gradient.zero_()
-        loss.backward()
-        if protocol.federation.proximal:
-            network.gradient.add_(network.flat - start, alpha=protocol.federation.proximal)
-        for part in frozen:
-            network.gradient[part] = 0
-        optimiser.step()
-        losses.append(loss.detach())
-        usages.append(output.usage)
-        visible.append(batch.present if output.visible is None else output.visible)
-    usage = {name: torch.cat([each[name] for each in usages]) for name in usages[0]}
-    counts = _count_trainers(protocol, subjects.present, seen.present, usage)
-    everyone = float(len(subjects))
-    shown = torch.cat(visible)
+    if not seen.images:
+        seen, teacher = network.taught(seen, teacher, subjects_at_once(protocol)), None
+    replayable = network.core.replayable and not seen.images and len(picks) >= REPLAY_FROM
+    if replayable and isinstance(step.draws, DeviceDraws):
+        places = torch.arange(picks.size, device=network.flat.device).view(picks.shape)
+        results = replayed(lambda chosen: step(seen.take(chosen)), places, step.draws.generator)
+    else:
+        batches = prefetched(seen.take(slice(first, first + size)) for first in range(0, picks.size, size))
+        results = [step(network.taught(batch, teacher)) for batch in batches]
+
+    table, modalities = torch.cat(results).numpy(force=True), tuple(protocol.modalities)
+    losses, shown, used = np.split(table, [1, 1 + len(modalities)], axis=1)
+    holders = (1 - shown) @ _needs(tuple(trainable), modalities) == 0
+    users = dict(
+        zip((*trainable, *step.routed), torch.from_numpy(np.hstack([holders, used > 0])).T, strict=True)
+    )
+    # A round sees a sample of the subjects, so the share that was routed to a component stands for all.
+    counts = dict(zip(step.routed, (used.mean(0, dtype=float) * len(subjects)).tolist(), strict=True))
+    having = (subjects.present.sum(0) * seen.present.any(0)).tolist()
+    counts = {component("tokenizer", name): n for name, n in zip(modalities, having, strict=True)} | counts
     return Trained(
-        float(torch.stack(losses).mean()),
-        {name: counts.get(name, everyone) for name in trainable},
-        {name: usage[name] if name in usage else _holders(protocol, name, shown) for name in trainable},
+        float(losses.mean(dtype=float)),
+        {name: float(counts.get(name, len(subjects))) for name in trainable},
+        {name: users[name] for name in trainable},
     )
 
 
-def _holders(protocol: Protocol, name: str, visible: Tensor) -> Tensor:
-    """The subjects that show the modality which a component belongs to, or all if it belongs to none."""
-    modalities = protocol.modalities.keys()
-    return visible[:, [not can_train(name, modalities - {each}) for each in modalities]].all(1)
-
-
-def _count_trainers(
-    protocol: Protocol, present: Tensor, seen: Tensor, usage: dict[str, Tensor]
-) -> dict[str, float]:
-    """A round sees a sample of the subjects, so the share that was routed to a component stands for all."""
-    counts = {name: float(used.float().mean()) * len(present) for name, used in usage.items()}
-    holders = (present.sum(0) * seen.any(0)).tolist()
-    return {
-        component("tokenizer", name): float(n) for name, n in zip(protocol.modalities, holders, strict=True)
-    } | counts
+@functools.lru_cache(maxsize=256)
+def _needs(components: tuple[str, ...], modalities: tuple[str, ...]) -> np.ndarray:
+    """[modalities, components]: 1 where a component cannot be trained without a modality."""
+    others = [set(modalities) - {each} for each in modalities]
+    return np.array([[not can_train(name, rest) for name in components] for rest in others], np.float32)
 
 
 def pick_batches(

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fedquilt.client.compute import choose_device, to_batch
+from fedquilt.client.compute import to_batch
 from fedquilt.client.data.cohort import TEST, TRAIN, Cohort
 from fedquilt.client.data.splits import hashed
 from fedquilt.client.policy import Policy
@@ -63,7 +63,7 @@ class Workspace:
             self._scaled_by, self._batches = scaled_by, {}
         if split not in self._batches:
             batch = to_batch(self.subjects(split), self.protocol, scalings)
-            self._batches[split] = batch.to(choose_device(self.protocol))
+            self._batches[split] = batch.to(self.network.flat.device)
         return self._batches[split]
 
     def patients(self, split: int) -> np.ndarray:

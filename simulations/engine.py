@@ -1,9 +1,11 @@
 """Running the coordinator's app and the sites' apps together."""
 
+import itertools
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from fedquilt.client.compute import devices, wants_gpu
 from fedquilt.client.privacy.door import Door
 from fedquilt.client.privacy.ledger import Ledger
 from fedquilt.client.site import network_builder
@@ -64,9 +66,10 @@ def federate(
     if engine == "ray":
         from fedquilt.simulations.on_ray import ray_grid
 
-        with ray_grid(recipes, study.training.device == "auto", state.findings.fit.weights.size) as grid:
+        with ray_grid(recipes, wants_gpu(study), state.findings.fit.weights.size) as grid:
             grid.serve(app)
     else:
-        builder = network_builder(study.model.name)
-        LocalGrid({node: recipe.app(builder) for node, recipe in recipes.items()}).serve(app)
+        places = range(len(devices(study)))
+        builders = itertools.cycle([network_builder(study.model.name, place) for place in places])
+        LocalGrid({node: recipe.app(next(builders)) for node, recipe in recipes.items()}).serve(app)
     return state

@@ -6,21 +6,17 @@ and routing is dense: every expert and generator sees every subject. The weights
 
 import copy
 from collections.abc import Iterator
-from typing import Self
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedquilt.shared_models.networks import routing
 from fedquilt.shared_models.networks.contract import Batch
 from fedquilt.shared_models.networks.layers import Learned, Linear
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.networks.rows import Draws, Rows
-
-
-class DenseRows(Rows):
-    def routed(self, wanted: Tensor, sparse: bool) -> tuple[Self, Tensor]:
-        return super().routed(wanted, sparse=False)
 
 
 class PlainLinear(nn.Module):
@@ -40,11 +36,12 @@ class PlainLinear(nn.Module):
         return self.groups[0].weight
 
     def forward(self, values: Tensor, rows: Rows) -> Tensor:
+        by_subject = values.reshape(len(rows.counts), rows.counts[0], -1, values.shape[-1]).transpose(0, 1)
         outputs = [
             group(part) if rows.learns else functional.linear(part, *(p.detach() for p in group.parameters()))
-            for group, part in zip(self.groups, values.chunk(len(self.groups)), strict=True)
+            for group, part in zip(self.groups, by_subject.chunk(len(self.groups), dim=1), strict=True)
         ]
-        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+        return torch.cat(outputs, dim=1).transpose(0, 1).reshape(*values.shape[:-1], -1)
 
     def gradients(self) -> Iterator[Tensor]:
         yield from (group.weight.grad.T for group in self.groups)
@@ -64,6 +61,9 @@ class PlainLearned(nn.Module):
         first = rows.subjects.new_zeros(len(rows.subjects) // len(self.groups), 1)
         return torch.cat([group(first) for group in self.groups]).view(-1, *self.shape)
 
+    def broadcast(self, rows: Rows) -> Tensor:
+        return self(rows.repeated(len(self.groups))).unflatten(0, (len(self.groups), -1))
+
     def gradients(self) -> Iterator[Tensor]:
         yield from (group.weight.grad for group in self.groups)
 
@@ -82,7 +82,8 @@ class Plain(nn.Module):
         self.network = copy.deepcopy(network, memo | {id(network.flat): None, id(network.gradient): None})
 
     def forward(self, batch: Batch, draws: Draws, blend: tuple[float, float]) -> Tensor:
-        return self.network(batch, DenseRows.of(batch.present, draws), blend).loss(batch.labels)
+        with patch.object(routing, "SparseRoutes", routing.Routes):
+            return self.network(batch, Rows.of(batch.present, draws), blend).loss(batch.labels)
 
     def gradient(self) -> Tensor:
         """In the order of the original's flat vector."""

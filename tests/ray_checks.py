@@ -23,7 +23,7 @@ from fedquilt.simulations.partition import load_sites
 from support import tiny_tables, write_study
 
 psutil = pytest.importorskip("psutil")  # Ray brings it
-QUICK = {"training.rounds": 2, "training.device": "auto"}
+QUICK = {"training.rounds": 2, "training.device": "gpu"}
 SITES = ("east", "north", "south")
 
 

@@ -3,6 +3,7 @@
 No patient's part may depend on another's, and no key or shape on any patient.
 """
 
+import itertools
 import logging
 import math
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import pandas as pd
 import torch
 
 from fedquilt.client.answers.evaluation import outputs
-from fedquilt.client.compute import subjects_at_once
+from fedquilt.client.compute import prefetched, subjects_at_once
 from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
 from fedquilt.client.privacy.clipping import add_clipped
 from fedquilt.client.privacy.randomness import Secure
@@ -103,19 +104,20 @@ def gradient(site: Workspace, question: payloads.AskGradient, sampling: Sampling
     training, patients = site.batch(TRAIN, question.scalings), site.patients(TRAIN)
     network.load(question.weights)
     network.gradient.zero_()
-    draws, components, unsound = sampling.secure.draws(), frozenset(site.trainable), 0
+    draws, components = sampling.secure.draws().on(network.flat.device), frozenset(site.trainable)
     # A request may leave out a scaling. Which layers run on a subject with no input depends on its batch.
     usable = training.present.any(1).numpy(force=True)
-    for subjects in _sample(patients, usable, sampling, subjects_at_once(site.protocol)):
-        batch = training.take(torch.from_numpy(subjects).to(network.flat.device))
-        owners = torch.from_numpy(pd.factorize(patients[subjects])[0]).to(network.flat.device)
+    chunks, ahead = itertools.tee(_sample(patients, usable, sampling, subjects_at_once(site.protocol)))
+    norms = [network.flat[:0]]
+    for subjects, batch in zip(
+        chunks, prefetched(training.take(torch.from_numpy(s)) for s in ahead), strict=True
+    ):
         batch = network.taught(batch, question.teacher)
         calls: list[Call] = []
-        losses = network(batch, Rows.of(batch.present, draws, calls), question.blend.tolist()).loss(
-            batch.labels
-        )
-        unsound += int((~add_clipped(losses, calls, owners, clip, components).isfinite()).sum())
-    if unsound:
+        output = network(batch, Rows.of(batch.present, draws, calls), question.blend.tolist())
+        owners = pd.factorize(patients[subjects])[0]
+        norms.append(add_clipped(output.loss(batch.labels), calls, owners, clip, components))
+    if unsound := int((~torch.cat(norms).isfinite()).sum()):
         _log.warning("%d patients' gradients were not finite, and added zero.", unsound)
     sums = network.components.split(network.gradient.numpy(force=True), site.trainable)
     return Bounded(payloads.Gradient(sums), clip)
@@ -130,7 +132,8 @@ def _sample(
     # Patients with as many rows go together, so that joining their rows pads little.
     owners = patients[subjects]
     subjects = subjects[np.lexsort((sampling.secure.uniform(len(subjects)), owners, sizes[owners]))]
-    rank = pd.Series(subjects).groupby(patients[subjects]).cumcount().to_numpy()
+    place = np.arange(len(subjects))
+    rank = place - np.maximum.accumulate(place * (np.diff(patients[subjects], prepend=-1) != 0))
     subjects, rank = subjects[rank < MOST_ROWS_PER_STEP], rank[rank < MOST_ROWS_PER_STEP]
     chunks = math.ceil(len(subjects) / at_once)  # of one size, since a small last one costs much
     chunk = (np.arange(len(subjects)) - rank) * chunks // max(len(subjects), 1)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedquilt.shared_models.networks.rows import Rows
+from fedquilt.shared_models.networks.transfer import sent
 
 SHARED = "shared"
 
@@ -18,17 +19,20 @@ SHARED = "shared"
 class Images:
     """One modality's images for an encoder that is trained. Pixels are read only when they are needed."""
 
-    handles: Tensor  # [subjects]; negative for a subject that has none
+    handles: Tensor  # [subjects], on the host; negative for a subject that has none
     read: Callable[[list[int]], Tensor]  # from handles to [images, channels, (slices,) size, size] in [0, 1]
 
-    def loaded(self) -> "Images":
-        """The same images, held in memory."""
+    def take(self, subjects: Tensor | slice) -> "Images":
+        return Images(self.handles[subjects if isinstance(subjects, slice) else subjects.cpu()], self.read)
+
+    def loaded(self, device: torch.device) -> "Images":
+        """The same images, held in the device's memory."""
         held = self.handles >= 0
         if not held.any():
             return self
-        return Images(
-            torch.where(held, held.cumsum(0) - 1, -1), self.read(self.handles[held].tolist()).__getitem__
-        )
+        pixels = sent(self.read(self.handles[held].tolist()), device)
+        handles = torch.where(held, held.cumsum(0) - 1, -1)
+        return Images(handles, lambda chosen: pixels[sent(torch.tensor(chosen), device)])
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,19 @@ class Batch:
         return len(self.present)
 
     def take(self, subjects: Tensor | slice) -> Self:
-        return self._map(lambda tensor: tensor[subjects])
+        index = subjects if isinstance(subjects, slice) else sent(subjects, self.present.device)
+        images = {modality: images.take(subjects) for modality, images in self.images.items()}
+        return self._map(lambda tensor: tensor[index], images)
 
     def to(self, device: torch.device) -> Self:
-        return self._map(lambda tensor: tensor.to(device))
+        return self._map(lambda tensor: tensor.to(device), self.images)
 
     def loaded(self) -> Self:
         """With its images in memory."""
-        return replace(self, images={index: images.loaded() for index, images in self.images.items()})
+        device = self.present.device
+        return replace(self, images={index: images.loaded(device) for index, images in self.images.items()})
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+    def _map(self, change: Callable[[Tensor], Tensor], images: dict[int, Images]) -> Self:
         return type(self)(
             tuple(None if table is None else change(table) for table in self.values),
             change(self.present),
@@ -64,7 +71,7 @@ class Batch:
             None if self.direct_worth is None else change(self.direct_worth),
             {index: change(table) for index, table in self.noised.items()},
             self.teacher and (change(self.teacher[0]), change(self.teacher[1])),
-            {index: Images(change(images.handles), images.read) for index, images in self.images.items()},
+            images,
         )
 
 
@@ -94,6 +101,7 @@ class Core(nn.Module, ABC):
     """The part of a network that is trained by gradient steps, built from `layers` alone."""
 
     reconstructs = False  # whether it gives evidence for a modality that a subject lacks
+    replayable = False  # whether a GPU can record a step and replay it: the host reads no tensor's values
 
     @abstractmethod
     def forward(self, batch: Batch, rows: Rows) -> Output: ...

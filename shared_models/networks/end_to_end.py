@@ -11,6 +11,7 @@ from fedquilt.shared_models.networks.contract import Images, component
 from fedquilt.shared_models.networks.layers import Block, normalise
 from fedquilt.shared_models.networks.resnet import build_resnet, normalised, pretrained_resnet, trunk
 from fedquilt.shared_models.networks.rows import Rows
+from fedquilt.shared_models.networks.transfer import sent
 from fedquilt.shared_models.networks.weights import find_weights
 from fedquilt.shared_models.study import Protocol
 from fedquilt.shared_models.study.encoders import ENCODERS
@@ -21,6 +22,10 @@ NORM_GROUPS = 32
 PACE = 0.05
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 class _FixedNorm(nn.Module):
     """Batch normalisation with its pretrained statistics folded into its gain and shift."""
 
@@ -29,7 +34,8 @@ class _FixedNorm(nn.Module):
         self.weight, self.bias = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.bias[:, None, None].addcmul(maps, self.weight[:, None, None])
+        gain, shift = (part.to(maps.dtype)[:, None, None] for part in (self.weight, self.bias))
+        return shift.addcmul(maps, gain)
 
 
 class TrainedEncoder(Block):
@@ -78,7 +84,9 @@ class TrainedEncoder(Block):
 
     def compute(self, values: Tensor) -> Tensor:
         """A GPU that has bfloat16 trains in it, which needs no loss scaling. Prediction never does."""
-        mixed = values.is_cuda and torch.is_grad_enabled() and torch.cuda.is_bf16_supported(False)
+        mixed = torch.is_grad_enabled() and has_bfloat16(values.device)
+        if mixed and values.dim() == 4:  # the layout that a GPU's matrix units read
+            values = values.contiguous(memory_format=torch.channels_last)
         with torch.autocast(values.device.type, torch.bfloat16, enabled=mixed):
             maps = self.maps(values)
         return self.pooled(maps)
@@ -92,15 +100,15 @@ class TrainedEncoder(Block):
         features = self.weight.new_zeros(count, len(rows.subjects), self.outputs)
         if images is None or not (held := images.handles >= 0).any():
             return features.unbind()
-        pixels = images.read(images.handles[held].tolist()).to(self.weight)
+        pixels = sent(images.read(images.handles[held].tolist()), features.device).to(features.dtype)
         if rows.draws is not None and self.modality.augment:
             pixels = augmented(pixels, rows.draws)
         if count > 1:
             noised = pixels + self.modality.training_noise * rows.normal(pixels)
             pixels = torch.cat([pixels, noised.clamp(0, 1)])
         owners = replace(rows, subjects=rows.subjects[held].repeat(count), counts=(len(pixels),))
-        features[:, held] = self(pixels, owners).unflatten(0, (count, -1))
-        return features.unbind()
+        places = sent(held.nonzero()[:, 0], features.device)
+        return features.index_copy(1, places, self(pixels, owners).unflatten(0, (count, -1))).unbind()
 
     def _parts(self, weight: Tensor) -> dict[str, Tensor]:
         parts = weight[0].split([shape.numel() for shape in self.shapes.values()])

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedquilt.shared_models.networks.grouped import UnevenLinear, is_even
 from fedquilt.shared_models.networks.rows import Rows
 
 
@@ -25,7 +26,10 @@ class Layer(nn.Module):
 
 
 class Linear(Layer):
-    """[rows, ..., inputs] to [rows, ..., outputs], where each group's rows get that group's weights."""
+    """[rows, ..., inputs] to [rows, ..., outputs], where each group's rows get that group's weights.
+
+    Where the groups are of one size, the rows may also lie on two axes, as [groups, rows of each, ...].
+    """
 
     def __init__(
         self, components: str | Sequence[str], inputs: int, outputs: int, bias: bool = True, gain: float = 1.0
@@ -35,29 +39,36 @@ class Linear(Layer):
 
     def forward(self, values: Tensor, rows: Rows) -> Tensor:
         groups, inputs, outputs = self.weight.shape
-        weight, bias = (
-            (self.weight, self.bias) if rows.learns else (self.weight.detach(), _detached(self.bias))
-        )
-        if groups == 1 or min(rows.counts) == max(rows.counts):
-            stacked = values.reshape(groups, -1, inputs)
-            flat = stacked @ weight if bias is None else bias.baddbmm(stacked, weight)
+        weight, bias = self.weight, self.bias
+        if groups > 1 and not is_even(rows.counts):
+            tokens, learns = math.prod(values.shape[1:-1]), rows.learns and rows.calls is None
+            counts = [count * tokens for count in rows.counts]
+            flat = UnevenLinear.apply(values.reshape(-1, inputs), weight, bias, counts, learns)
         else:
-            biases = [None] * groups if bias is None else bias[:, 0].unbind()
-            parts = zip(values.split(list(rows.counts)), weight.mT.unbind(), biases, strict=True)
-            flat = torch.cat([functional.linear(*part) for part in parts])
-        return rows.record(self, values, flat.view(*values.shape[:-1], outputs))
+            if not rows.learns:
+                weight, bias = weight.detach(), None if bias is None else bias.detach()
+            stacked = _shaped(values, (groups, values.numel() // (groups * inputs), inputs))
+            flat = stacked.bmm(weight) if bias is None else bias.baddbmm(stacked, weight)
+        return rows.record(self, values, _shaped(flat, (*values.shape[:-1], outputs)))
 
 
 class Learned(Layer):
     """A learned constant, such as positions or queries, as [rows, ...] with a copy for each row."""
 
     def forward(self, rows: Rows) -> Tensor:
-        if len(self.components) == 1:
-            copies = self.weight.expand(len(rows.subjects), *self.weight.shape[1:])
+        groups, *shape = self.weight.shape
+        if groups == 1 or is_even(rows.counts):
+            copies = self.weight[:, None].expand(groups, len(rows.subjects) // groups, *shape).flatten(0, 1)
         else:
-            counts = torch.tensor(rows.counts, device=self.weight.device)
-            copies = self.weight.repeat_interleave(counts, dim=0, output_size=len(rows.subjects))
+            copies = self.weight.index_select(0, torch.repeat_interleave(torch.tensor(rows.counts)))
         return rows.record(self, None, copies)
+
+    def broadcast(self, rows: Rows) -> Tensor:
+        """[groups, 1, ...], or in a private step [groups, subjects, ...]. `rows` has a row per subject."""
+        groups = len(self.components)
+        if rows.calls is None:
+            return self.weight[:, None]
+        return self(rows.repeated(groups)).unflatten(0, (groups, -1))
 
 
 class Block(Layer):
@@ -75,15 +86,19 @@ class Block(Layer):
         return rows.record(self, values, outputs.requires_grad_())
 
 
-def _detached(values: Tensor | None) -> Tensor | None:
-    return None if values is None else values.detach()
+def _shaped(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Even a reshape that changes nothing costs a small network a step of the backward pass."""
+    return values if values.shape == shape else values.reshape(shape)
 
 
 def each_modality(layer: Linear, values: Tensor, rows: Rows) -> Tensor:
     """Apply a layer that has a group per modality to [subjects, modalities, inputs]."""
-    subjects, modalities, _ = values.shape
-    outputs = layer(values.transpose(0, 1).flatten(0, 1), rows.repeated(modalities))
-    return outputs.view(modalities, subjects, -1).transpose(0, 1)
+    return layer(values.transpose(0, 1), rows.repeated(values.shape[1])).transpose(0, 1)
+
+
+def mean_token(tokens: Tensor) -> Tensor:
+    """[..., tokens, width] to [..., width]. The gradient of `mean` would be divided once for each token."""
+    return tokens.squeeze(-2) if tokens.shape[-2] == 1 else tokens.sum(-2) / tokens.shape[-2]
 
 
 def normalise(values: Tensor) -> Tensor:

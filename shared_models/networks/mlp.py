@@ -15,6 +15,8 @@ from fedquilt.shared_models.study import ModelSettings
 class Mlp(Core):
     """A missing modality is zeros. All evidence is shared, since nothing here tells the modalities apart."""
 
+    replayable = True
+
     def __init__(self, shapes: Mapping[str, Shape], classes: int, settings: ModelSettings) -> None:
         super().__init__()
         self.settings = settings

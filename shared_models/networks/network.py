@@ -20,6 +20,7 @@ from fedquilt.shared_models.networks.layers import Layer
 from fedquilt.shared_models.networks.mlp import Mlp
 from fedquilt.shared_models.networks.own import OwnCore
 from fedquilt.shared_models.networks.rows import Rows
+from fedquilt.shared_models.networks.transfer import sent
 from fedquilt.shared_models.study import ModelSettings, Protocol
 from fedquilt.shared_models.study.own import Own
 
@@ -92,7 +93,9 @@ class Network(nn.Module):
         return self.flat.numpy(force=True).copy()
 
     def load(self, weights: np.ndarray) -> None:
-        self.flat.copy_(torch.tensor(weights))
+        self.flat.copy_(
+            sent(torch.from_numpy(np.require(weights, requirements=["C", "W"])), self.flat.device)
+        )
 
     def encoded(self, batch: Batch, rows: Rows) -> Batch:
         """The batch with features in place of the images whose encoders are trained."""
@@ -112,16 +115,17 @@ class Network(nn.Module):
         return self.core(self.encoded(batch, rows), rows)
 
     @torch.no_grad()
-    def taught(self, batch: Batch, teacher: np.ndarray | None) -> Batch:
+    def taught(self, batch: Batch, teacher: np.ndarray | None, at_once: int | None = None) -> Batch:
         """The batch with what the core makes of it under an earlier stage's weights, if there are any."""
         if teacher is None or self.core is None:
             return batch
-        batch, own = batch.loaded(), self.flat.clone()
+        own, size = self.flat.clone(), at_once or len(batch)
         self.load(teacher)
-        output = self.through_core(batch, Rows.of(batch.present))
+        parts = (batch.take(slice(first, first + size)) for first in range(0, len(batch), size))
+        outputs = [self.through_core(part, Rows.of(part.present)) for part in parts]
         self.flat.copy_(own)
-        assert output.features is not None
-        return replace(batch, teacher=(output.features, output.logits))
+        features = torch.cat([cast(torch.Tensor, output.features) for output in outputs])
+        return replace(batch, teacher=(features, torch.cat([output.logits for output in outputs])))
 
     def forward(self, batch: Batch, rows: Rows, blend: tuple[float, float]) -> Output:
         """The direct path's output and the core's, added with the weights in `blend` where there are both."""

@@ -86,7 +86,7 @@ class OwnCore(Core):
         }
         module, self._rows = self._kept[0].to(like).train(rows.training), rows
         lent = {path: part for layer in self._layers for path, part in layer.lent().items()}
-        seed = 0 if rows.draws is None else int.from_bytes(rows.draws.bytes((8,)).numpy().tobytes())
+        seed = 0 if rows.draws is None else int.from_bytes(rows.draws.bytes((8,)).tolist())
         with _seeded(seed, like.device):
             result = functional_call(module, lent, (values, present))
         self._rows = None

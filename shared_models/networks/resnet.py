@@ -9,6 +9,7 @@ from monai.networks.nets.resnet import ResNet
 from torch import Tensor, nn
 
 from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.networks.transfer import sent
 from fedquilt.shared_models.study.encoders import ENCODERS, STAGES, WIDTHS
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -65,5 +66,6 @@ def normalised(pixels: Tensor) -> Tensor:
     """Grey or colour [images, channels, height, width] in [0, 1], as the pretrained weights expect it."""
     if pixels.dim() == 5:  # a volume keeps its one channel
         return (pixels - IMAGENET_MEAN[1]) / IMAGENET_DEVIATION[1]
-    mean, deviation = (pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_DEVIATION))
+    constants = torch.tensor([IMAGENET_MEAN, IMAGENET_DEVIATION], dtype=pixels.dtype)
+    mean, deviation = sent(constants, pixels.device)[..., None, None]
     return (pixels - mean) / deviation

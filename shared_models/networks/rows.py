@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-SPARSE_FROM_SUBJECTS = 512
-
 
 class Draws:
     """The randomness of training. The first axis of each draw is the subjects, so no two share a number."""
@@ -26,6 +24,25 @@ class Draws:
     def normal(self, shape: tuple[int, ...]) -> Tensor:
         return torch.from_numpy(self._generator.standard_normal(shape, dtype=np.float32))
 
+    def on(self, device: torch.device) -> "Draws":
+        """The draws for a network on this device."""
+        return self if device.type == "cpu" else DeviceDraws(self._generator, device)
+
+
+class DeviceDraws(Draws):
+    """Numbers that are drawn where they are used, by a generator that the host's has seeded."""
+
+    def __init__(self, generator: np.random.Generator, device: torch.device) -> None:
+        super().__init__(generator)
+        self._device = device
+        self.generator = torch.Generator(device).manual_seed(int(generator.integers(2**63)))
+
+    def bytes(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.randint(256, shape, generator=self.generator, dtype=torch.uint8, device=self._device)
+
+    def normal(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self._device)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -41,7 +58,7 @@ class Call:
 class Rows:
     """Says which subject owns each entry of a tensor's first axis. Every layer call takes one."""
 
-    subjects: Tensor  # [rows]
+    subjects: Tensor  # [rows], on the host wherever the network is
     counts: tuple[int, ...]  # how many rows belong to each group of a layer, in order
     draws: Draws | None = None  # None outside training
     calls: list[Call] | None = None  # None outside a private step
@@ -50,7 +67,7 @@ class Rows:
     @classmethod
     def of(cls, present: Tensor, draws: Draws | None = None, calls: list[Call] | None = None) -> Self:
         """One row per subject of a batch."""
-        return cls(torch.arange(len(present), device=present.device), (len(present),), draws, calls)
+        return cls(torch.arange(len(present)), (len(present),), draws, calls)
 
     @property
     def training(self) -> bool:
@@ -66,26 +83,13 @@ class Rows:
 
     def repeated(self, groups: int) -> Self:
         """Every subject once for each group."""
-        return replace(self, subjects=self.subjects.repeat(groups), counts=self.counts * groups)
-
-    def routed(self, wanted: Tensor, sparse: bool) -> tuple[Self, Tensor]:
-        """Rows for the wanted [subjects, groups] pairs, and each row's group.
-
-        Unless `sparse`, every pair gets a row: one batched product is quicker for a small network,
-        until it predicts for many subjects at once.
-        """
-        groups = wanted.shape[1]
-        if not sparse and (self.training or len(wanted) < SPARSE_FROM_SUBJECTS):
-            group = torch.arange(groups, device=wanted.device).repeat_interleave(len(wanted))
-            return self.repeated(groups), group
-        group, subjects = wanted.T.nonzero(as_tuple=True)
-        return replace(self, subjects=subjects, counts=tuple(wanted.sum(0).tolist())), group
+        return replace(self, subjects=torch.cat([self.subjects] * groups), counts=self.counts * groups)
 
     def chance(self, like: Tensor, rate: float) -> Tensor:
         """True at about `rate` of the entries of a [subjects, ...] tensor, and nowhere outside training."""
         if self.draws is None or not rate:
             return torch.zeros_like(like, dtype=torch.bool)
-        return self.draws.bytes(like.shape).to(like.device) < min(round(rate * 256), 255)
+        return self.draws.bytes(like.shape).to(like.device) < _threshold(rate)
 
     def normal(self, like: Tensor) -> Tensor:
         """Standard Gaussian noise for a [subjects, ...] tensor."""
@@ -96,7 +100,7 @@ class Rows:
         """Inverted dropout on a [subjects, ...] tensor."""
         if self.draws is None or not rate:
             return values
-        kept = self.chance(values, 1 - rate).view(torch.uint8).to(values.dtype)
+        kept = self.draws.bytes(values.shape).to(values).lt_(_threshold(1 - rate))
         return values * kept.mul_(1 / (1 - rate))
 
     def pick_one(self, among: Tensor) -> Tensor:
@@ -105,3 +109,8 @@ class Rows:
         digits = self.draws.bytes((len(among), 2)).to(among.device).long()
         rank = ((digits[:, :1] * 256 + digits[:, 1:]) * among.sum(1, keepdim=True)) >> 16
         return among & (among.cumsum(1) == rank + 1)
+
+
+def _threshold(rate: float) -> int:
+    """A random byte is below this at about `rate`."""
+    return min(round(rate * 256), 255)

@@ -72,7 +72,7 @@ class Training(Section):
     averaging: Rate
     patience: Annotated[int, Field(ge=0)]
     warmup_rounds: Annotated[int, Field(ge=0)]
-    device: Literal["auto", "cpu"] = "auto"
+    device: Literal["auto", "gpu", "cpu"] = "auto"
 
 
 class Federation(Section):

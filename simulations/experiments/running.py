@@ -6,6 +6,7 @@ from pathlib import Path
 
 import joblib
 
+from fedquilt.client.compute import wants_gpu
 from fedquilt.reports.progress import Progress
 from fedquilt.shared_models.study import Study
 from fedquilt.simulations.cluster import check_engine
@@ -65,7 +66,7 @@ def _on_ray(jobs: Sequence[Job]) -> Finished:
     """Data is read and results are written here, so the cluster's machines need share no folder."""
     from fedquilt.simulations.on_ray import spread
 
-    gpu = any(job[0].study.training.device == "auto" for job in jobs)
+    gpu = any(wants_gpu(job[0].study) for job in jobs)
     yield from spread(_predict, ((job[0].seed, list(_read(job))) for job in jobs), len(jobs), gpu)
 
 

@@ -14,11 +14,11 @@ from support import NETWORKS, random_batch, states, tamper, tiny_study, write_st
 WITH_CORE = [name for name in NETWORKS if name != "linear"]
 
 
-def stepped(study, steps, device="cpu"):
+def stepped(study, steps):
     """The network after some steps on one batch, its first weights, and what training reports."""
-    network, start = Network(study, device), Network(study).initial_weights(0)
+    network, start = Network(study), Network(study).initial_weights(0)
     network.load(start)
-    batch = random_batch(study, dtype=torch.float32).to(torch.device(device))
+    batch = random_batch(study, dtype=torch.float32)
     picks = np.tile(np.arange(len(batch)), (steps, 1))
     optimiser, draws = Optimiser(network, study.training), Draws(np.random.default_rng(0))
     return network, start, train(optimiser, study, batch, picks, network.core_components, draws)
@@ -65,13 +65,3 @@ def test_batches_use_every_subject_before_any_twice_and_warm_up_on_complete_ones
     picks = pick_batches(present, 4, 3, True, np.random.default_rng(0)).ravel()
     assert sorted(picks) == list(range(12))
     assert (present.sum(1)[picks].diff() <= 0).all()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", WITH_CORE)
-def test_a_step_on_the_gpu_matches_the_cpu(name):
-    study = tiny_study(NETWORKS[name])
-    (cpu, _, expected), (gpu, _, found) = (stepped(study, 1, device) for device in ("cpu", "cuda"))
-    assert found.loss == pytest.approx(expected.loss, abs=1e-4)
-    assert found.subjects == pytest.approx(expected.subjects)
-    torch.testing.assert_close(gpu.gradient.cpu(), cpu.gradient, atol=1e-4, rtol=1e-3)

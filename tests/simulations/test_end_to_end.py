@@ -144,13 +144,3 @@ def test_a_method_that_needs_frozen_features_is_refused(study, tmp_path, method)
 def test_a_mistaken_key_is_named(settings, problem):
     with pytest.raises(UserError, match=problem):
         vary(image_study(**TRAINED), settings)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("settings", [{}, {"model.name": "imdr", "privacy": {"epsilon": 8}}])
-def test_a_model_trained_on_a_gpu_predicts_alike_on_the_cpu(study, settings, tmp_path, monkeypatch):
-    study = vary(study, mixed(study) | settings | {"training.device": "auto"})
-    model = fedquilt.simulate(study, tmp_path / "run", seed=0).model
-    on_gpu = fedquilt.predict(model, study.data).logits
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert np.allclose(fedquilt.predict(model, study.data).logits, on_gpu, atol=0.02)

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from fedquilt.shared_models.networks.attention import FeedForward, SelfAttention
 from fedquilt.shared_models.networks.contract import SHARED, component
-from fedquilt.shared_models.networks.layers import Linear, masked_mean, normalise
+from fedquilt.shared_models.networks.layers import Linear, masked_mean, mean_token, normalise
+from fedquilt.shared_models.networks.routing import route
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings
 
@@ -56,19 +57,18 @@ class Experts(nn.Module):
         self.narrow = Linear(self.names or SHARED, 2 * settings.width, settings.width)
 
     def forward(self, tokens: Tensor, visible: Tensor, rows: Rows) -> Mixture:
-        pooled, tokens = tokens.mean(2), normalise(tokens)
+        pooled, tokens = mean_token(tokens), normalise(tokens)
         if self.router is None:
             return Mixture(pooled + rows.dropout(self._apply_experts(tokens, rows), self.settings.dropout))
 
-        scores = self.router(masked_mean(tokens.mean(2), visible), rows).log_softmax(1)  # Eqs. 6 and 7
+        scores = self.router(masked_mean(mean_token(tokens), visible), rows).log_softmax(1)  # Eqs. 6 and 7
         top = scores.topk(self.settings.top_k, dim=1).indices
         chosen = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, top, True)
         shares = scores.masked_fill(~chosen, -torch.inf).softmax(1)
 
-        routed, expert = rows.routed(chosen, self.sparse)
-        outputs = self._apply_experts(tokens.index_select(0, routed.subjects), routed)
-        weighted = outputs * shares[routed.subjects, expert, None, None]
-        mixed = torch.zeros_like(pooled).index_add(0, routed.subjects, weighted)  # Eq. 8
+        routes = route(chosen, rows, self.sparse)
+        outputs = routes.table(self._apply_experts(routes.of_subjects(tokens), routes.rows))
+        mixed = (outputs * shares[..., None, None]).sum(1)  # Eq. 8
         features = pooled + rows.dropout(mixed, self.settings.dropout)
         return Mixture(
             features, -BALANCE_WEIGHT * scores.mean(1), dict(zip(self.names, chosen.T, strict=True))
@@ -76,4 +76,4 @@ class Experts(nn.Module):
 
     def _apply_experts(self, tokens: Tensor, rows: Rows) -> Tensor:
         """Pooling each modality's tokens before the last linear layer is exact, and cheaper."""
-        return self.narrow(functional.gelu(self.widen(tokens, rows)).mean(2), rows)
+        return self.narrow(mean_token(functional.gelu(self.widen(tokens, rows))), rows)

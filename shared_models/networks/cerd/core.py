@@ -11,18 +11,18 @@ from fedquilt.shared_models.networks.cerd.decomposition import Decomposition, Pl
 from fedquilt.shared_models.networks.cerd.reconstruction import Fill, Generators, StaticFill
 from fedquilt.shared_models.networks.contract import SHARED, Batch, Core, Output
 from fedquilt.shared_models.networks.layers import Learned
+from fedquilt.shared_models.networks.routing import is_large
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.networks.tokenizers import build_tokenizers, drop_modalities, with_noise
 from fedquilt.shared_models.study import ModelSettings
 
-# From this many numbers per modality, skipping unwanted rows saves more than it costs in Python.
-SPARSE_FROM = 256
-
 
 class Cerd(Core):
+    replayable = True
+
     def __init__(self, shapes: Mapping[str, Shape], classes: int, settings: ModelSettings) -> None:
         super().__init__()
-        sparse = settings.tokens * settings.width >= SPARSE_FROM
+        sparse = is_large(settings)
         self.settings = settings
         self.tokenizers = build_tokenizers(shapes, settings)
         self.positions = Learned(SHARED, (len(shapes), settings.tokens, settings.width), bound=0.5)
@@ -48,7 +48,10 @@ class Cerd(Core):
 
     def forward(self, batch: Batch, rows: Rows) -> Output:
         visible = drop_modalities(batch.present, self.settings.modality_dropout, rows)
-        tokens, positions = self.tokenizers(with_noise(batch, rows), rows), self.positions(rows)
+        tokens, positions = (
+            self.tokenizers(with_noise(batch, rows), rows),
+            self.positions.broadcast(rows).squeeze(0),
+        )
         if self.fill is None:
             fill, known = Fill(torch.zeros_like(tokens)), visible
         else:

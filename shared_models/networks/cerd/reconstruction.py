@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from fedquilt.shared_models.networks.attention import CrossAttention, FeedForward
 from fedquilt.shared_models.networks.contract import SHARED, Batch, component
-from fedquilt.shared_models.networks.layers import Learned, Linear, normalise
+from fedquilt.shared_models.networks.layers import Learned, Linear, mean_token, normalise
+from fedquilt.shared_models.networks.routing import route
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings
 
@@ -57,35 +58,28 @@ class Generators(nn.Module):
             targets = rows.pick_one(targets)
         wanted = (targets | ~visible) & has_context
         usage = dict(zip(self.names, wanted.T, strict=True))
-        routed, modality = rows.routed(wanted, self.sparse)
-        if not len(modality):
+        routes = route(wanted, rows, self.sparse)
+        if not len(routes.rows.subjects):
             return Fill(torch.zeros_like(tokens), usage=usage)
 
-        def by_subject(values: Tensor) -> Tensor:
-            table = values.new_zeros(*wanted.shape, *values.shape[1:]).index_put(
-                (routed.subjects, modality), values
-            )
-            return table * wanted.view(*wanted.shape, *[1] * (values.dim() - 1))
-
-        others = modality[:, None] != torch.arange(len(self.names), device=modality.device)
-        in_context = (visible[routed.subjects] & others).repeat_interleave(tokens.shape[2], dim=1)
-        context = normalise(tokens + positions).flatten(1, 2).index_select(0, routed.subjects)  # Eq. 1
-        generated = self._generate(context, in_context, routed)  # Eq. 2
-        filled = by_subject(generated)
+        context, in_context = routes.of_others(normalise(tokens + positions), visible)  # Eq. 1
+        in_context = in_context.repeat_interleave(tokens.shape[2], dim=1)
+        generated = self._generate(context.flatten(1, 2), in_context, routes.rows)  # Eq. 2
+        filled = routes.table(generated)
 
         # Eq. 3. With a target that is not detached, all tokens collapse to one point.
-        errors = (filled - tokens.detach()).square().mean((2, 3))
-        loss = (errors * targets).sum(1) / targets.sum(1).clamp(min=1)
+        errors = functional.mse_loss(generated, routes.of_pairs(tokens.detach()), reduction="none")
+        shares = targets / (targets.sum(1, keepdim=True).clamp(min=1) * tokens[0, 0].numel()).to(errors)
+        loss = (routes.table(errors.sum((1, 2))) * shares).sum(1)
         if self.stand_in is None:
             return Fill(filled, loss, usage)
-        stand_in = by_subject(self.stand_in(generated.mean(1), routed))
+        stand_in = routes.table(self.stand_in(mean_token(generated), routes.rows))
         if batch.direct_worth is not None:
             errors = functional.smooth_l1_loss(stand_in, batch.direct_worth, reduction="none").sum(2)
-            loss = loss + STAND_IN_WEIGHT * (errors * (targets + NEVER_MEASURED_WEIGHT * ~batch.present)).sum(
-                1
-            )
+            weights = targets + NEVER_MEASURED_WEIGHT * (wanted & ~batch.present)
+            loss = loss.add((errors * weights).sum(1), alpha=STAND_IN_WEIGHT)
         stand_in = stand_in.detach() if rows.training else stand_in  # an explanation needs its gradient
-        return Fill(filled, loss, usage, stand_in * ~batch.present[..., None])
+        return Fill(filled, loss, usage, stand_in * (wanted & ~batch.present)[..., None])
 
     def _generate(self, context: Tensor, in_context: Tensor, rows: Rows) -> Tensor:
         """Eq. 4, giving [rows, tokens, width]."""

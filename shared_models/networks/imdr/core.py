@@ -12,7 +12,8 @@ from fedquilt.shared_models.networks.imdr.disentangling import Club, Disentangle
 from fedquilt.shared_models.networks.imdr.distillation import relation_divergence, softened_divergence
 from fedquilt.shared_models.networks.imdr.distributions import JointDistribution
 from fedquilt.shared_models.networks.imdr.proxies import Proxies
-from fedquilt.shared_models.networks.layers import Linear, each_modality, masked_mean
+from fedquilt.shared_models.networks.layers import Linear, each_modality, masked_mean, mean_token
+from fedquilt.shared_models.networks.routing import is_large
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.networks.tokenizers import build_tokenizers, drop_modalities, with_noise
 from fedquilt.shared_models.study import ModelSettings
@@ -24,6 +25,8 @@ class Imdr(Core):
     Either the teacher is an earlier stage's network, or the network teaches itself within each step.
     """
 
+    replayable = True
+
     def __init__(self, shapes: Mapping[str, Shape], classes: int, settings: ModelSettings) -> None:
         super().__init__()
         names, width = list(shapes), settings.width
@@ -31,7 +34,9 @@ class Imdr(Core):
         self.tokenizers = build_tokenizers(shapes, settings)
         self.proxies = Proxies(names, classes, settings.proxies, width) if settings.proxies else None
         self.joint = JointDistribution(names, width) if settings.distributions else None
-        self.disentangler = Disentangler(width, settings.heads) if settings.disentangle else None
+        self.disentangler = (
+            Disentangler(width, settings.heads, is_large(settings)) if settings.disentangle else None
+        )
         self.club = Club(names, width) if settings.disentangle else None
         # One linear classifier over the concatenation, in pieces, so that each piece's logits are its
         # evidence.
@@ -59,12 +64,13 @@ class Imdr(Core):
     def _view(self, batch: Batch, visible: Tensor, rows: Rows, regularise: bool = True) -> Output:
         settings = self.settings
         tokens = self.tokenizers(batch, rows)
-        selected = specific = tokens.mean(2)
+        selected = specific = mean_token(tokens)
         if self.proxies:
             selected, similarity = self.proxies(specific, rows)
         shared = self.joint(selected, visible, rows) if self.joint else masked_mean(selected, visible)
         if self.disentangler:
-            shared, specific = self.disentangler(shared, tokens, visible, rows)
+            to_shared, to_specific = self.disentangler(shared, tokens, visible, rows)
+            shared, specific = shared + to_shared, specific + to_specific
         parts = torch.cat([shared[:, None], specific * visible[..., None]], dim=1)
         kept = rows.dropout(parts, settings.dropout)
         evidence = each_modality(self.heads, kept[:, 1:], rows)
@@ -79,7 +85,7 @@ class Imdr(Core):
 
         penalty: Tensor | float = 0.0  # Eq. 16
         if self.club:
-            bound, misfit = self.club(shared, specific, visible, rows)
+            bound, misfit = self.club(parts, visible, rows)
             penalty = settings.information_weight * bound + misfit
         if self.proxies is None:
             return replace(output, penalty=penalty)

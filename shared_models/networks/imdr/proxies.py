@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -10,6 +11,7 @@ from fedquilt.shared_models.networks.layers import Learned
 from fedquilt.shared_models.networks.rows import Rows
 
 SELECTION_TEMPERATURE = 0.25
+SHORTEST = 1e-12  # the length that a cosine takes for a vector of zeros
 
 
 class Proxies(nn.Module):
@@ -30,15 +32,14 @@ class Proxies(nn.Module):
     def forward(self, features: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         """From [subjects, modalities, width]: the selected proxies, and each class's mean similarity."""
         subjects, modalities, width = features.shape
-        points = self.points(rows.repeated(len(self.names))).view(
-            modalities, self.classes, subjects, -1, width
-        )
-        points = points.permute(2, 0, 1, 3, 4).flatten(2, 3)  # [subjects, modalities, classes * count, width]
-        similarity = (
-            functional.normalize(points, dim=-1) * functional.normalize(features, dim=-1)[:, :, None]
-        ).sum(-1)
-        selected = ((similarity / SELECTION_TEMPERATURE).softmax(-1)[..., None] * points).sum(2)
-        return selected, similarity.unflatten(2, (self.classes, -1)).mean(3)
+        points = self.points.broadcast(rows).unflatten(0, (modalities, self.classes))
+        copies, count = points.shape[2:4]  # [modalities, classes, copies, count, width]
+        own = features.transpose(0, 1).view(modalities, 1, copies, -1, width)  # the subjects of each copy
+        similarity = own @ points.mT / (_lengths(own) * _lengths(points).mT)
+        similarity = similarity.view(modalities, self.classes, subjects, count).transpose(1, 2)
+        shares = (similarity / SELECTION_TEMPERATURE).flatten(2).softmax(2)
+        selected = shares.view(modalities, copies, -1, self.classes, count).movedim(3, 1) @ points
+        return selected.sum(1).flatten(1, 2).transpose(0, 1), similarity.mean(3).transpose(0, 1)
 
     def loss(self, similarity: Tensor, visible: Tensor, labels: Tensor) -> Tensor:
         """Eq. 12, over the visible modalities. `similarity` is [subjects, modalities, classes]."""
@@ -50,3 +51,7 @@ class Proxies(nn.Module):
         """A modality's proxies for a class are trained by the subjects that have both."""
         both = present[:, :, None] & functional.one_hot(labels, self.classes).bool()[:, None]
         return dict(zip(self.names, both.flatten(1).T, strict=True))
+
+
+def _lengths(vectors: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp(min=SHORTEST)

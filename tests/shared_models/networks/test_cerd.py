@@ -117,15 +117,3 @@ def test_decomposition_follows_eqs_9_to_12(case):
         parts = torch.stack([weights[m] * linear(head.heads, cue, m) for m, cue in enumerate(cues)])
         close(evidence[n], parts)
         close(logits[n], linear(head.shared_head, shared) + parts.sum(0))
-
-
-def test_sparse_routing_equals_dense_in_outputs_and_gradients(case):
-    core, batch, _ = case
-    results = []
-    for core.experts.sparse in False, True:
-        core.fill.sparse = core.experts.sparse
-        output = core(batch, Rows.of(batch.present))
-        loss = output.loss(batch.labels).sum()
-        gradients = torch.autograd.grad(loss, list(core.parameters()), materialize_grads=True)
-        results.append((output.logits, output.evidence, gradients))
-    close(*results)

@@ -59,6 +59,20 @@ def test_a_missing_modality_has_no_effect_on_the_core(case, training):
     close(*outputs)
 
 
+def test_sparse_routing_equals_dense_in_outputs_and_gradients(case, monkeypatch):
+    _, network, batch = case
+    results = []
+    for sparse in False, True:
+        for module in network.modules():
+            if hasattr(module, "sparse"):
+                monkeypatch.setattr(module, "sparse", sparse)
+        network.gradient.zero_()
+        logits, evidence, losses = run(network, batch)
+        losses.sum().backward()
+        results.append((logits, evidence, network.gradient.clone()))
+    close(*results)
+
+
 def test_labels_do_not_reach_the_logits(case):
     _, network, batch = case
     close(run(network, batch, True)[0], run(network, replace(batch, labels=1 - batch.labels), True)[0])

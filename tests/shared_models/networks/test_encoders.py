@@ -93,7 +93,7 @@ def test_the_private_sum_equals_a_loop_over_patients(name, kind):
     def private_sum():
         calls = []
         network.gradient.zero_()
-        return add_clipped(losses(calls), calls, patients, clip, network.components.slices)
+        return add_clipped(losses(calls), calls, patients.numpy(), clip, network.components.slices)
 
     close(private_sum(), norms)
     close(network.gradient, clipped.sum(0))

@@ -98,12 +98,12 @@ def test_eq_10_with_the_batch_means_is_clubs_own_estimate():
     for guess, columns in zip(guesses, (slice(0, 8), slice(4, 8), slice(0, 4)), strict=True):
         log_q = -(guess[:, None, columns] - targets[None, :, columns]).square().sum(2) / 2
         expected += log_q.diagonal().mean() - log_q.mean()
-    close(club(shared, specific, visible, rows)[0].mean(), expected)
+    close(club(torch.cat([shared[:, None], specific], 1), visible, rows)[0].mean(), expected)
 
 
 def test_clubs_bound_trains_only_the_features_and_its_fit_only_the_estimator():
     club, shared, specific, visible = club_case()
-    bound, misfit = club(shared, specific, visible, Rows.of(visible))
+    bound, misfit = club(torch.cat([shared[:, None], specific], 1), visible, Rows.of(visible))
     estimator = list(club.parameters())
     for loss, reaches_features in (bound, True), (misfit, False):
         gradients = torch.autograd.grad(loss.sum(), [shared, specific, *estimator], allow_unused=True)
