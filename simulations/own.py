@@ -65,7 +65,7 @@ def _try_network(study: Study, label: str) -> None:
     if study.privacy:
         calls: list[Call] = []
         names, parameters = network.core_components, list(core.parameters())
-        norms = add_clipped(losses(batch, True, calls), calls, torch.arange(SUBJECTS), 1.0, names)
+        norms = add_clipped(losses(batch, True, calls), calls, np.arange(SUBJECTS), 1.0, names)
         slopes = (
             torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True) for loss in each
         )

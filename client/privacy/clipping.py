@@ -116,8 +116,8 @@ def _total(measured: list[_Measured], zeros: Tensor) -> Tensor:
     released, patients = np.concatenate([each.released for each in measured]), len(zeros)
     firsts = np.cumsum([0] + [len(each.released) for each in measured[:-1]]) * patients
     places = np.concatenate([first + each.places for first, each in zip(firsts, measured, strict=True)])
-    places, counted = (sent(torch.from_numpy(part), zeros.device) for part in (places, released[:, None]))
-    table = zeros.repeat(len(released)).index_copy_(0, places, torch.cat([each.squares for each in measured]))
+    index, counted = (sent(torch.from_numpy(part), zeros.device) for part in (places, released[:, None]))
+    table = zeros.repeat(len(released)).index_copy_(0, index, torch.cat([each.squares for each in measured]))
     return torch.where(counted, table.view(-1, patients), 0).sum(0)
 
 

@@ -51,7 +51,7 @@ class UnevenLinear(torch.autograd.Function):
         return _multiply(values, weight, bias, counts)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         values, weight, bias = ctx.saved_tensors
         if ctx.learns:
             add_products(weight.grad, values, gradient, ctx.counts)

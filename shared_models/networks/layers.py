@@ -39,7 +39,8 @@ class Linear(Layer):
 
     def forward(self, values: Tensor, rows: Rows) -> Tensor:
         groups, inputs, outputs = self.weight.shape
-        weight, bias = self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
         if groups > 1 and not is_even(rows.counts):
             tokens, learns = math.prod(values.shape[1:-1]), rows.learns and rows.calls is None
             counts = [count * tokens for count in rows.counts]

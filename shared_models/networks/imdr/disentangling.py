@@ -93,4 +93,5 @@ class Club(nn.Module):
 
 
 def _squared(first: Tensor, second: Tensor) -> Tensor:
-    return functional.mse_loss(*torch.broadcast_tensors(first, second), reduction="none")
+    first, second = torch.broadcast_tensors(first, second)
+    return functional.mse_loss(first, second, reduction="none")
