@@ -67,7 +67,9 @@ def study(tmp_path):
         yield write_study(tmp_path / "data", {"training.rounds": 6, "training.learning_rate": 0.02})
 
 
-@pytest.mark.parametrize("settings", [{}, PRIVATE | {"training.learning_rate": None}, {"model.direct": True}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"privacy.epsilon": 500, "training.learning_rate": None}, {"model.direct": True}]
+)
 def test_an_own_network_trains_and_predicts_once_it_is_supplied_again(study, tmp_path, settings):
     run = fedquilt.simulate(study, tmp_path / "run", seed=0, network=Late, settings=settings)
     assert run.metrics["test"]["auc"] > 0.75
