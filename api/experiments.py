@@ -49,6 +49,7 @@ def compare(
 
     comparison = compare_trials(results.trials, results.predictions, results.reference)
     comparison.save(Path(out))
+    _report(Path(out), options)
     return comparison
 
 
@@ -76,7 +77,15 @@ def sweep(
 
     found = sweep_trials(results.trials, results.predictions)
     found.save(Path(out), results.trials[0].study.name)
+    _report(Path(out), options)
     return found
+
+
+def _report(out: Path, options: Options) -> None:
+    from fedquilt.reports.reporting import report_if_possible
+
+    with _reporting(options.get("progress", False)) as reporter:
+        report_if_possible(out, reporter.note)
 
 
 def _given(options: Options) -> Any:

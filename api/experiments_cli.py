@@ -72,10 +72,11 @@ def compare(
 ) -> None:
     """Compare federated training with FedAvg, each site alone, and pooled models, on the same folds."""
     from fedquilt.reports.tables import in_brief
-    from fedquilt.reports.terminal import print_table
+    from fedquilt.reports.terminal import print_report, print_table
 
     for table in in_brief(experiments.compare(**shared, reference=reference).printed):
         print_table(table.caption, table.cells)
+    print_report(shared["out"])
     print(f"The tables are in {shared['out']}")
 
 
@@ -85,7 +86,7 @@ def sweep(
     epsilon: Annotated[str, typer.Option(help="The budgets. inf is no privacy.")] = "0.5,1,3,8,inf",
 ) -> None:
     """Plot what each privacy budget costs in accuracy."""
-    from fedquilt.reports.terminal import print_table
+    from fedquilt.reports.terminal import print_report, print_table
 
     try:
         budgets = [float(word) for word in epsilon.replace(",", " ").split()]
@@ -95,4 +96,5 @@ def sweep(
         ) from error
     result = experiments.sweep(**shared, epsilon=budgets)
     print_table("Exact test AUC at all sites, with 95% intervals over the runs", result.overall)
+    print_report(shared["out"])
     print(f"The plot is {shared['out'] / 'sweep.png'}, and its data is beside it.")

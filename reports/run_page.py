@@ -76,7 +76,7 @@ def components(figures: RunFigures) -> Mapping[str, list[Component]]:
     found: dict[str, list[Component]] = {heading: [] for heading in KINDS.values()}
     for component, weights in figures.trained.items():
         kind, _, rest = component.partition("/")
-        if kind not in KINDS:
+        if not rest:
             continue
         label: tuple[str, ...] = (f"Expert {rest}" if kind == "expert" else rest,)
         if kind == "proxy":
@@ -84,7 +84,7 @@ def components(figures: RunFigures) -> Mapping[str, list[Component]]:
             label = modality, figures.classes[int(index)]
         total = sum(weight for weight in weights.values() if weight > 0)
         shares = {site: weight / total for site, weight in weights.items() if weight > 0}
-        found[KINDS[kind]].append(Component(label, shares))
+        found.setdefault(KINDS.get(kind, kind), []).append(Component(label, shares))
     return {heading: each for heading, each in found.items() if each}
 
 

@@ -44,8 +44,8 @@ def picture(parts: Iterable[Markup], width: float, height: float, title: str) ->
     )
 
 
-def moved(parts: Iterable[Markup], x: float, y: float) -> Markup:
-    return element("g", *parts, transform=f"translate({x:.1f} {y:.1f})")
+def moved(parts: Iterable[Markup], x: float, y: float, scale: float = 1) -> Markup:
+    return element("g", *parts, transform=f"translate({x:.1f} {y:.1f}) scale({scale})")
 
 
 def text(words: object, x: float, y: float, anchor: str | None = None, **style: object) -> Markup:

@@ -9,6 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from fedquilt.shared_models.folders import REPORT
+
 HEADINGS = {
     "auc": "AUC",
     "auc_sd": "SD",
@@ -47,8 +49,8 @@ def print_run(study: str, metrics: Mapping[str, Any], folder: Path) -> None:
 
 
 def print_report(folder: Path) -> None:
-    if (folder / "report.html").is_file():
-        print(f"The report is {folder / 'report.html'}")
+    if (folder / REPORT).is_file():
+        print(f"The report is {folder / REPORT}")
 
 
 def site_summary(metrics: Mapping[str, Any]) -> pd.DataFrame:

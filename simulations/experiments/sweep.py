@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import stats
 
 from fedquilt.client.data.writing import write_table
-from fedquilt.reports.budget_plot import OVERALL, budget_plot
+from fedquilt.reports.budget_curves import OVERALL, TITLE, BudgetCurves
+from fedquilt.reports.budget_plot import budget_plot
 from fedquilt.reports.tables import sweep_tables, write_tables
 from fedquilt.shared_models.storage import write_whole
 from fedquilt.simulations.experiments.comparison import figures_table
@@ -30,8 +31,7 @@ class Sweep:
         write_table(self.runs, folder / "sweep.csv")
         write_table(self.summary, folder / "summary.csv")
         write_tables(sweep_tables(self.overall), folder / "tables")
-        for suffix, picture in budget_plot(self.summary, title).items():
-            write_whole(folder / f"sweep.{suffix}", picture)
+        write_whole(folder / "sweep.png", budget_plot(BudgetCurves(self.summary, f"{title}: {TITLE}")))
 
 
 def sweep_trials(trials: Sequence[Trial], predictions: Sequence[Predicted]) -> Sweep:

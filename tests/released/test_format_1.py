@@ -38,3 +38,11 @@ def test_a_private_run_resumes_on_its_reservation_and_asks_nothing_of_validation
 
 def test_a_study_file_now_calibrates(stored):
     assert fedquilt.simulate(stored / "study.yaml", stored / "new").model.fit.calibration is not None
+
+
+def test_a_run_and_a_comparison_get_a_report_that_says_what_they_lack(stored):
+    run, comparison = (
+        fedquilt.report(stored / folder).read_text(encoding="utf-8") for folder in ("finished", "comparison")
+    )
+    assert all(words in run for words in ("AUC of 0.", "not calibrated", "did not save"))
+    assert all(words in comparison for words in ("AUC of 0.", "FedQuilt 0.1 made this folder"))
