@@ -1,6 +1,7 @@
 """Federated multimodal diagnosis for sites that each hold only some modalities."""
 
 from fedquilt.commands import audit, check, init, load_model, predict, report, simulate, synth
+from fedquilt.evaluating import evaluate
 from fedquilt.experiments import compare, sweep
 from fedquilt.explaining import explain
 from fedquilt.shared_models.errors import UserError
@@ -10,6 +11,7 @@ __all__ = [
     "audit",
     "check",
     "compare",
+    "evaluate",
     "explain",
     "init",
     "load_model",

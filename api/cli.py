@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedquilt import commands, experiments_cli, explaining, server_cli, site_cli
+from fedquilt import commands, evaluating, experiments_cli, explaining, server_cli, site_cli
 from fedquilt.options import Engine, Sets, StudyFile, parse_sets
 from fedquilt.shared_models.errors import UserError
 
@@ -112,6 +112,22 @@ def predict(
     print(f"Wrote {out}{f' and {evidence}' if evidence else ''}, for {len(prediction.ids):,} subjects.")
     if maps:
         print(f"The maps are listed in {maps / 'maps.csv'}")
+
+
+@app.command()
+def evaluate(
+    model: Annotated[Path, typer.Argument(help="A run's model folder.")],
+    data: Annotated[Path, typer.Argument(help="A folder with subjects.csv and any of the modalities.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the results.")],
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Subgroups beside the sites. Repeatable.")
+    ] = None,
+    mapping: MappingFile = None,
+) -> None:
+    """Validate a model on a new labelled cohort, with intervals, by subgroup and by modalities."""
+    from fedquilt.reports.evaluation import print_evaluation
+
+    print_evaluation(evaluating.evaluate(model, data, out, by=by or (), mapping=mapping, progress=True), out)
 
 
 @app.command()

@@ -124,3 +124,26 @@ def run(
     with Progress(True) as progress:
         result = run_study(opened, loaded, out, progress, chosen=parse_names(sites), seed=seed, resume=resume)
     print_run(loaded.name, result.metrics, out)
+
+
+@app.command()
+def evaluate(
+    home: Home,
+    model: Annotated[Path, typer.Argument(help="A run's model folder.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the results.")],
+    sites: Sites = None,
+    sets: Sets = None,
+) -> None:
+    """Score a model at the sites that approve its study, without training. It counts as a run there."""
+    from fedquilt.deployment.evaluation import evaluate_model
+    from fedquilt.deployment.server_home import ServerHome
+    from fedquilt.reports.evaluation import print_evaluation
+    from fedquilt.reports.progress import Progress
+    from fedquilt.shared_models.saved_model import Model
+
+    opened, loaded = ServerHome.open(home), Model.load(model)
+    with Progress(True) as progress:
+        found = evaluate_model(
+            opened, loaded, out, progress, chosen=parse_names(sites), settings=parse_sets(sets)
+        )
+    print_evaluation(found, out)

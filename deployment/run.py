@@ -94,7 +94,7 @@ def run_study(
     study = as_begun(study, out)
     sites = members(home, study, chosen)
     with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
-        _require_one_version(settled_status(home, control, sites()), sites())
+        require_one_version(settled_status(home, control, sites()), sites())
         folder = open_run(out, study, seed, NO_DATA, resume)
         with (
             alone(out, f"Another `server run` is using {out}. Wait for it, or stop it."),
@@ -121,7 +121,7 @@ def run_study(
     return result
 
 
-def _require_one_version(status: Status, sites: Sequence[str]) -> None:
+def require_one_version(status: Status, sites: Sequence[str]) -> None:
     differing = {
         name: reason
         for name, each in status.sites.items()

@@ -16,6 +16,9 @@ from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.metrics import BINS, brier_scores, decide, decisions_in, positions, softmax
 from fedquilt.shared_models.payloads import Details
 
+# Under a smallest group. Chosen weights then cannot write a patient's values into a sum's many digits.
+LARGEST_EVIDENCE, DECIMALS = 40.0, 2
+
 
 @dataclass(frozen=True)
 class Tested:
@@ -96,7 +99,7 @@ def _combinations(tested: Tested, rows: np.ndarray, pooled: int) -> np.ndarray:
     for row in np.unique(rows):
         among = rows == row
         sums[row] = among.sum(), tested.chosen(among, labels), errors[among].sum()
-    return sums
+    return sums.round(DECIMALS) if tested.groups.ruled else sums
 
 
 def _evidence(site: Workspace, tested: Tested, measured: np.ndarray, apart: np.ndarray) -> np.ndarray:
@@ -108,7 +111,9 @@ def _evidence(site: Workspace, tested: Tested, measured: np.ndarray, apart: np.n
     members = np.column_stack([measured, reconstructed & shown, np.ones(len(measured), bool)])
     sizes = np.ptp(parts, axis=2)
     sizes = np.column_stack([sizes, sizes, np.ptp(shared, axis=1)])
-    return np.column_stack([members.sum(0), np.where(members, sizes, 0).sum(0)])
+    sizes = np.where(members, sizes, 0)
+    summed = sizes.clip(max=LARGEST_EVIDENCE).sum(0).round(DECIMALS) if groups.ruled else sizes.sum(0)
+    return np.column_stack([members.sum(0), summed])
 
 
 def _coverage(site: Workspace, tested: Tested, apart: np.ndarray) -> tuple[int, np.ndarray]:

@@ -25,7 +25,9 @@ from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Protocol, Study, fold
 from fedquilt.shared_models.study.mapping import SiteMapping
 
-__all__ = ["Source", "read_cohort", "read_for_prediction", "read_roster"]
+__all__ = ["UNLISTED", "Source", "exports_for", "read_cohort", "read_for_prediction", "read_roster"]
+
+UNLISTED = "so predicted with nothing withheld"
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def read_roster(
     The rows of the ids `without` are not judged: they come last, with no label and everything withheld.
     """
     roster = roster_of(
-        _exports(source, study, mapping), study.classes, list(study.modalities), faults, without
+        exports_for(source, study, mapping), study.classes, list(study.modalities), faults, without
     )
     return _with_left_out(roster, np.array(sorted(without), object)) if without else roster
 
@@ -86,7 +88,7 @@ def read_cohort(
     `noise` has each subject's level α, by image modality. Without `encode`, images are decoded and checked,
     and their features are zero. One error names the faults of all files.
     """
-    exports = _exports(source, study, mapping)
+    exports = exports_for(source, study, mapping)
     allowed = ~roster.withheld if allowed is None else allowed & ~roster.withheld
     notes = [note for export in exports for note in omissions(export, roster)]
     if (unlabelled := roster.labels == UNLABELLED).any():
@@ -103,7 +105,7 @@ def read_for_prediction(
     Unless a `mapping` is given, each modality may be as the study's says, or in the plain layout.
     With `only`, the cohort is the subject of that id, and nobody else's cells or images are read.
     """
-    exports = _exports(source, study, mapping)
+    exports = exports_for(source, study, mapping)
     tables = subject_tables(exports, labelled=False)
     names = list(study.modalities)
     listed = joined_roster(tables, lambda t: unlabelled_roster(t, names)) if tables else _no_subjects(study)
@@ -124,7 +126,7 @@ def read_for_prediction(
     notes = _conversions(opened)
     if tables and len(roster) > len(listed):
         others = some_ids(roster.ids[len(listed) :])
-        notes.append(f"Not in {tables[0].origin}, so predicted with nothing withheld: {others}. {AS_TEXT}")
+        notes.append(f"Not in {tables[0].origin}, {UNLISTED}: {others}. {AS_TEXT}")
     for export in exports[1:]:
         shared = any(
             file.site is None for each, file in held if each.site == export.site and not each.is_plain
@@ -143,7 +145,7 @@ def read_for_prediction(
     return replace(cohort.take(wanted), notes=tuple(n for n in cohort.notes if not n.endswith(UNHELD)))
 
 
-def _exports(source: Source, study: Protocol, mapping: SiteMapping | None) -> list[Export]:
+def exports_for(source: Source, study: Protocol, mapping: SiteMapping | None) -> list[Export]:
     if mapping is None:
         return exports_of(source, study.mapping if isinstance(study, Study) else None, study.modalities)
     try:

@@ -56,6 +56,12 @@ class AuditLog(Database):
     def releases(self, run: str) -> int:
         return self._count("SELECT COUNT(*) FROM entries WHERE event = 'release' AND run = ?", run)
 
+    def different_answers(self, run: str, question: str) -> int:
+        query = (
+            "SELECT COUNT(DISTINCT sent) FROM entries WHERE event = 'release' AND run = ? AND question = ?"
+        )
+        return self._count(query, run, question)
+
     def runs_under(self, approval: str) -> int:
         query = "SELECT COUNT(DISTINCT run) FROM entries WHERE event = 'run' AND approval = ?"
         return self._count(query, approval)

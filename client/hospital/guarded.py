@@ -83,6 +83,10 @@ class GuardedSite:
             raise Refusal(f"the runs that it approved ({approval.runs}) are used up")
         if released >= TIMES_ASKED * most_rounds(protocol):
             raise Refusal("the run has asked more questions than its study needs")
+        # Each set of weights that is scored tells the coordinator more of the test patients.
+        scoring = isinstance(question, payloads.AskScores)
+        if scoring and self._home.audit.different_answers(asked.run, asked.question) >= TIMES_ASKED:
+            raise Refusal("the run has had its test subjects scored as often as it may")
         spent = self._home.ledger.spent()  # which also stops a site whose ledger has gone
         holdings, site = self._site(approval, settings)
         if not begun:

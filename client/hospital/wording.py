@@ -84,7 +84,8 @@ def _private(study: Study, settings: SiteSettings, spent: Spent) -> list[str]:
 def _exact(settings: SiteSettings) -> list[str]:
     return [
         "Exact counts of subjects and classes, histograms and sums of columns, gradients, changes to the "
-        "weights in each round, losses, and counts of test scores.",
+        "weights in each round, losses, counts of test scores, sums of evidence, and how many subjects have "
+        "or withhold each modality.",
         f"No sum, count, histogram or update is drawn from fewer than {settings.smallest_group} patients."
         if settings.smallest_group > 1
         else "This site sets no smallest group, so a sum may be drawn from a single patient.",

@@ -1,11 +1,13 @@
 """Real processes on loopback: one coordinator, `north` behind a proxy that opens TLS, and `south` direct."""
 
+import json
 import os
 import shutil
 import sqlite3
 import ssl
 import stat
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -15,7 +17,10 @@ import pytest
 import fedquilt
 from cluster import PATIENCE, Cluster, Proxy, cli, free_port, until, write_site
 from fedquilt.deployment import dialling
+from fedquilt.deployment.evaluation import evaluate_model
 from fedquilt.deployment.flower import envelope, supernode
+from fedquilt.reports.progress import Progress
+from fedquilt.server.coordinator import Coordinator
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import vary
@@ -128,6 +133,42 @@ def test_a_private_run_has_a_simulations_ledger_and_shapes(cluster, approved, tm
     (kept,) = cluster.home("north").models.glob(f"{study.name}-*")
     assert Model.load(kept).privacy == result.model.privacy
     assert result.model.privacy["guarantee"]
+
+
+def test_a_model_is_evaluated_without_training_at_the_sites_that_approve(cluster, tiny_run, tmp_path):
+    study = vary(tiny_run.model.study, {"name": "evaluated"})
+    replace(tiny_run.model, study=study).save(tmp_path / "model")
+    command = "server", "evaluate", cluster.server.path, tmp_path / "model", "--sites", "north,south", "--out"
+    with pytest.raises(UserError, match=r"No site evaluated the model \(north: it has not approved"):
+        cli(*command, tmp_path / "out")
+    cluster.approve(vary(study, {"sites.south.role": "test"}), "south")
+    assert "south" in cli(*command, tmp_path / "out", "--set", "sites.south.role=test")
+    found = json.loads((tmp_path / "out" / "evaluation.json").read_text())
+    exact = fedquilt.evaluate(tiny_run.model, cluster.folder / "south-data").figures.overall
+    assert (found["basis"], found["overall"]["subjects"]) == ("released", exact.subjects)
+    for name in "auc", "accuracy", "brier":
+        assert found["overall"][name] == pytest.approx(getattr(exact, name), abs=0.02)
+    assert found["notes"] == ["north is left out, since it has not approved the study."]
+    assert [entry.question for entry in releases(cluster, "south", study)] == ["Scores"]
+    assert not releases(cluster, "north", study)
+    assert sorted(path.suffix for path in (tmp_path / "out").iterdir()) == [".csv", ".csv", ".html", ".json"]
+    assert not any(MARKER in path.read_text() for path in (tmp_path / "out").iterdir())
+    with pytest.raises(UserError, match="exists"):
+        cli(*command, tmp_path / "out")
+    with pytest.raises(UserError, match="the model fixes that"):
+        cli(*command, tmp_path / "again", "--set", "privacy.epsilon=1")
+
+
+def test_a_private_evaluation_is_noised_and_charged(cluster, approved, tmp_path):
+    study = approved({"privacy.epsilon": 0.25})
+    model = Model(study, Coordinator(study, 0).first_state().findings.fit)
+    found = evaluate_model(cluster.server, model, tmp_path, Progress(False), chosen=SITES).figures
+    assert (found.basis, found.overall.auc, found.combinations) == ("noised", None, ())
+    assert "north 0.25, south 0.25" in found.notes[-1]
+    for site in SITES:
+        (charge,) = charges(cluster.home(site).ledger.path, study)
+        assert (charge[1], charge[3]) == (0.25, "test scores")
+        assert [entry.detail for entry in releases(cluster, site, study)] == ["noised"]
 
 
 def test_a_study_that_is_not_approved_is_refused(cluster):

@@ -290,3 +290,13 @@ def test_a_modalitys_name_cannot_reach_outside_the_data_folder(home):
     study = vary(STUDY, {"modalities": modalities})
     approve(home, study)
     assert not ask(GuardedSite(home), study=study)["together"][-1, -1]
+
+
+def test_a_run_may_have_only_a_few_sets_of_weights_scored(home):
+    edit(home, smallest_group=1)
+    site, fit = GuardedSite(home), Coordinator(STUDY, 0).first_state().findings.fit
+    questions = [payloads.AskScores(replace(fit, prior=np.array([0.0, odds]))) for odds in (1, 1, 1, 2, 3, 4)]
+    for question in questions[:-1]:
+        ask(site, question)
+    with pytest.raises(Refusal, match="scored as often as it may"):
+        ask(site, questions[-1])
