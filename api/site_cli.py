@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 app = group("Take part from a hospital's own machine. The site decides what it answers.")
 
 Home = Annotated[Path, typer.Argument(help="The site's folder, for its key, policy, ledger and log.")]
+StudyName = Annotated[str, typer.Argument(help="The study's name, or its file.")]
 APPROVED_DAYS = 90
 SHORT = 12  # digits of a hash in a table
 
@@ -101,12 +102,11 @@ def approve(
 
 
 @app.command()
-def revoke(home: Home, study: Annotated[str, typer.Argument(help="The study's name, or its file.")]) -> None:
+def revoke(home: Home, study: StudyName) -> None:
     """Take back an approval. A run in progress is refused from its next round."""
     from fedquilt.deployment import approving
-    from fedquilt.shared_models.study import load_study
 
-    name = load_study(study).name if Path(study).is_file() else study
+    name = _name_of(study)
     approving.revoke(_open(home), name)
     print(f"{name} is no longer approved.")
 
@@ -200,6 +200,36 @@ def log(
             entry["detail"],
         ]
         print(*filter(None, parts))
+
+
+@app.command()
+def compare(
+    home: Home,
+    study: StudyName,
+    model: Annotated[
+        Path | None, typer.Option(help="One of the site's models.  [default: the newest]")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="How many times to train alone.")] = 3,
+) -> None:
+    """Set the federated model beside one trained here alone. Nothing is sent, and no budget is spent."""
+    from fedquilt.reports.progress import Progress
+    from fedquilt.reports.terminal import print_table
+
+    opened, name = _open(home), _name_of(study)
+
+    from fedquilt.simulations.experiments.hospital import compare_at_site
+
+    with Progress(shown=True) as progress:
+        result = compare_at_site(opened, name, model, seeds, progress)
+    print_table(result.printed.caption, result.printed.cells)
+    print(result.verdict)
+    print(f"The result is in {result.folder}. It is exact, so no privacy guarantee covers sharing it.")
+
+
+def _name_of(study: str) -> str:
+    from fedquilt.shared_models.study import load_study
+
+    return load_study(study).name if Path(study).is_file() else study
 
 
 def _open(home: Path) -> "SiteHome":

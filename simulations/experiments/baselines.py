@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from fedquilt.client.data.cohort import TEST, Cohort
+from fedquilt.client.data.cohort import TEST, VALIDATION, Cohort
+from fedquilt.shared_models import calibration
 from fedquilt.shared_models.inputs import Shape, flags_of, numbers_of
+from fedquilt.shared_models.metrics import tally
 from fedquilt.shared_models.study import Study
 
 INNER_FOLDS = 5
@@ -74,6 +77,20 @@ def boosting(study: Study, pooled: Cohort, seed: int) -> np.ndarray:
     known, labels, unknown = _tables(study, pooled)
     model = HistGradientBoostingClassifier(random_state=seed).fit(known, labels)
     return _for_all_classes(study, labels, model.predict_proba(unknown))
+
+
+def threshold(baseline: Baseline, study: Study, pooled: Cohort, seed: int) -> float | None:
+    """For a target sensitivity, as the study fits it: on validation subjects, by a model without them."""
+    if study.calibration.sensitivity is None:
+        return None
+    known = pooled.take(pooled.roster.splits != TEST)
+    labels, validated = known.roster.labels, known.roster.splits == VALIDATION
+    risks = np.empty((0, 2))
+    if validated.any():
+        roster = replace(known.roster, splits=np.where(validated, TEST, known.roster.splits))
+        risks = baseline(study, replace(known, roster=roster), seed)
+    histograms = tally(risks, labels[validated]).histograms[1]
+    return calibration.threshold(histograms, study.calibration.sensitivity, float(labels.mean()), noise=0)
 
 
 def _inner_folds(labels: np.ndarray, seed: int) -> StratifiedKFold | None:

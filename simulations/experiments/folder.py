@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from fedquilt.reports.progress import Progress
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.folders import EXPERIMENT_FORMAT, EXPERIMENT_RECORD
 from fedquilt.shared_models.storage import is_occupied, read_json, write_json, write_whole
-from fedquilt.shared_models.study import Study, resolved
+from fedquilt.shared_models.study import Study, resolved, vary
 from fedquilt.simulations.experiments.methods import METHODS
 from fedquilt.simulations.experiments.predictions import Predicted
 from fedquilt.simulations.experiments.trials import Trial
@@ -23,6 +24,16 @@ RECORD, FORMAT = EXPERIMENT_RECORD, EXPERIMENT_FORMAT
 @dataclass(frozen=True)
 class ExperimentFolder:
     path: Path
+
+    def as_begun(self, study: Study, progress: Progress) -> Study:
+        """A folder that began before studies had `calibration` goes on without, unless the study asks."""
+        if not self._began_uncalibrated() or study.typed.get("calibration"):
+            return study
+        progress.note(
+            f"{self.path} was begun by FedQuilt 0.1, so its runs stay uncalibrated. "
+            "For calibrated ones, give another --out."
+        )
+        return vary(study, {"calibration.method": "none"})
 
     def open(self, study: Study, trials: Sequence[Trial], resume: bool, about: dict[str, Any]) -> None:
         """Record the plan, and with it all that a report needs beside the tables."""
@@ -45,7 +56,7 @@ class ExperimentFolder:
             "seeds": len({trial.seed for trial in trials}),
             "versions": {name: version(name) for name in ("fedquilt", "torch", "numpy", "scikit-learn")},
             "study": resolved(study),
-            "began_uncalibrated": self._began_uncalibrated(),
+            "began_uncalibrated": self._began_uncalibrated() and not study.calibration.wanted,
             "trials": keys,
         }
         write_json(self.path / RECORD, record)

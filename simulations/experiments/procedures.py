@@ -73,7 +73,8 @@ def pooled(study: Study, consortium: Consortium, trainer: Trainer) -> Predicted:
 def on_pool(baseline: baselines.Baseline) -> Procedure:
     def procedure(study: Study, consortium: Consortium, trainer: Trainer) -> Predicted:
         everyone = pool(study, consortium)
-        return Predicted.of(baseline(study, everyone, trainer.seed))
+        threshold = baselines.threshold(baseline, study, everyone, trainer.seed)
+        return Predicted.of(baseline(study, everyone, trainer.seed), threshold)
 
     procedure.__name__ = baseline.__name__
     return procedure

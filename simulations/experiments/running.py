@@ -33,6 +33,7 @@ def run_experiment(
 ) -> Results:
     check_engine(engine)
     folder = ExperimentFolder(out)
+    study = folder.as_begun(study, progress)
     reference = reference_among(chosen_methods(design.methods, study), design.reference)
     trials = plan(study, design, progress)
     folder.open(study, trials, resume, {"kind": kind, "reference": reference})

@@ -120,7 +120,9 @@ def _variants(study: Study, design: Design) -> Iterator[tuple[Study, dict[str, s
 
 def _seeded(study: Study, name: str, shown: dict[str, str], source: _Source, seeds: int) -> Iterator[Trial]:
     method, data = METHODS[name], {"data": source.fingerprint}
-    whole = resolved(study)
+    whole = {
+        key: part for key, part in resolved(study).items() if key != "calibration" or study.calibration.wanted
+    }
     used = {key: part for key, part in whole.items() if method.uses_network or key not in NETWORK_SECTIONS}
     trained = used | {"simulation": {k: v for k, v in used["simulation"].items() if k not in AT_TEST}}
     first_step = federated if method.procedure is fine_tuned else method.procedure

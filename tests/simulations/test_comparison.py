@@ -66,11 +66,11 @@ def test_differences_and_gains_are_those_of_the_tables(study, tmp_path):
     found = fedquilt.compare(study, tmp_path / "out", **options)
     table, sites = found.table.set_index("method"), found.sites.set_index(["method", "site"])
     assert len(found.differences) == 2 * 5
-    for row in found.differences.query("metric != 'brier'").itertuples():
+    for row in found.differences.itertuples():
         assert row.difference == pytest.approx(table[row.metric][row.method] - table[row.metric]["linear"])
         assert row.low <= row.difference <= row.high
     assert set(found.gains["site"]) == {"north", "south"}
-    for row in found.gains.query("metric != 'brier'").itertuples():
+    for row in found.gains.itertuples():
         assert row.gain == pytest.approx(
             sites[row.metric]["linear", row.site] - sites[row.metric]["local", row.site]
         )
@@ -113,12 +113,29 @@ def test_a_held_out_site_never_trains_and_one_that_only_tests_has_no_gain(study,
     assert paired["reference_value"] == pytest.approx(np.average(both["accuracy"], weights=both["subjects"]))
 
 
+def test_fine_tuning_helps_a_site_that_differs(study, tmp_path):
+    tables = tiny_tables(600, ("north", "north", "north", "south"))
+    south = tables["subjects"]["site"] == "south"
+    tables["labs"].loc[south, "sugar"] += 3
+    own = write_study(tmp_path / "shifted", {"model.name": "linear", "training.rounds": 8}, tables)
+    found = fedquilt.compare(own, tmp_path / "out", methods=["federated", "finetuned"], folds=1)
+    shared, tuned = found.sites.query("site == 'south'")["brier"]
+    assert tuned < 0.9 * shared
+
+
 def test_fedprox_takes_enough_steps_to_differ_from_fedavg(study, tmp_path, trainings):
     fedquilt.compare(
         study, tmp_path / "out", methods=["fedprox"], folds=1, settings={"training.local_steps": 1}
     )
     [(own, _)] = trainings
     assert own.training.local_steps > 1 and own.federation.proximal > 0
+
+
+def test_every_method_decides_by_its_fitted_threshold(study, tmp_path):
+    own = write_study(tmp_path / "larger", {"model.name": "linear"}, tiny_tables(600))
+    methods, vary = ["federated", "local", "logistic"], {"calibration.sensitivity": [0.4, 0.95]}
+    table = fedquilt.compare(own, tmp_path / "out", methods=methods, folds=1, vary=vary).table
+    assert (table["sensitivity"][:3] < 0.7).all() and (table["sensitivity"][3:] > 0.85).all()
 
 
 @pytest.mark.parametrize(
