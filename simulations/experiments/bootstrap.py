@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fedquilt.shared_models.metrics import BINS, positions
+from fedquilt.shared_models.metrics import BINS, brier_scores, headline, positions
 from fedquilt.simulations.experiments.predictions import Predicted, Tested
 
 METRICS = ("auc", "accuracy", "macro_f1", "brier")
@@ -96,11 +96,10 @@ class _Sums:
         probabilities, classes = predicted.probabilities, predicted.probabilities.shape[1]
         self._right = by_cell(labels, classes, labels == predicted.classes)
         self._claimed = by_cell(labels, classes) + by_cell(predicted.classes, classes)
-        errors = np.square(probabilities - np.eye(classes)[labels]).sum(1) / (2 if classes == 2 else 1)
-        self._errors = by_cell(np.zeros_like(labels), 1, errors)
+        self._errors = by_cell(np.zeros_like(labels), 1, brier_scores(probabilities, labels))
         self._ranks = []
         # Both of two classes have the same AUC. Others' bins are merged between those of the class's own.
-        for label, bins in list(enumerate(positions(probabilities, BINS).T))[classes == 2 :]:
+        for label, bins in list(enumerate(positions(probabilities, BINS).T))[headline(classes)]:
             own = labels == label
             edges = np.unique(bins[own])
             cells = np.searchsorted(edges, bins) + np.searchsorted(edges, bins, side="right")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.writing import write_table
@@ -69,9 +68,7 @@ def compare_trials(trials: Sequence[Trial], predictions: Sequence[Predicted], re
 
 
 def figures_table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
-    table = pd.DataFrame(rows)
-    table = table.assign(**{name: np.nan for name in FIGURES + TWO_CLASS_FIGURES if name not in table})
-    return table.astype(dict.fromkeys(FIGURES + TWO_CLASS_FIGURES, float))
+    return pd.DataFrame(rows).astype(dict.fromkeys(FIGURES + TWO_CLASS_FIGURES, float))
 
 
 def _site_row(entry: pairing.Entry, site: str, names: list[str]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class SiteComparison:
 
     @property
     def verdict(self) -> str:
-        low, high = self.gains.set_index("metric").loc["auc", ["low", "high"]]
+        [(low, high)] = self.gains.query("metric == 'auc'")[["low", "high"]].to_numpy()
         if np.isnan(low):
             return "There are too few test patients in some class to tell which model is better."
         if low > 0 or high < 0:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from fedquilt.client.data.cohort import TEST
-from fedquilt.shared_models.metrics import Metrics, decide, metrics, tally
+from fedquilt.shared_models.metrics import Metrics, confusion_of, decide, metrics, tally
 from fedquilt.simulations.partition import Consortium
 
 
@@ -58,5 +58,5 @@ class Predicted(_Columns):
     def figures(self, labels: np.ndarray) -> Metrics:
         """Of the subjects that have a prediction."""
         own, labels, count = self.take(self.known), labels[self.known], self.probabilities.shape[1]
-        confusion = np.bincount(labels * count + own.classes, minlength=count**2).reshape(count, count)
+        confusion = confusion_of(labels, own.classes, count)
         return metrics(replace(tally(own.probabilities, labels), confusion=confusion))

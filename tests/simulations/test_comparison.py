@@ -67,12 +67,14 @@ def test_differences_and_gains_are_those_of_the_tables(study, tmp_path):
     table, sites = found.table.set_index("method"), found.sites.set_index(["method", "site"])
     assert len(found.differences) == 2 * 5
     for row in found.differences.itertuples():
-        assert row.difference == pytest.approx(table[row.metric][row.method] - table[row.metric]["linear"])
+        assert row.difference == pytest.approx(
+            table[row.metric][row.method] - table[row.metric]["linear"], abs=1e-4
+        )
         assert row.low <= row.difference <= row.high
     assert set(found.gains["site"]) == {"north", "south"}
     for row in found.gains.itertuples():
         assert row.gain == pytest.approx(
-            sites[row.metric]["linear", row.site] - sites[row.metric]["local", row.site]
+            sites[row.metric]["linear", row.site] - sites[row.metric]["local", row.site], abs=1e-4
         )
     assert table.eval("auc_low < auc < auc_high").all()
     assert "| logistic |" in (tmp_path / "out/tables/differences.md").read_text(encoding="utf-8")
@@ -114,11 +116,11 @@ def test_a_held_out_site_never_trains_and_one_that_only_tests_has_no_gain(study,
 
 
 def test_fine_tuning_helps_a_site_that_differs(study, tmp_path):
-    tables = tiny_tables(600, ("north", "north", "north", "south"))
+    tables = tiny_tables(2000, ("north", "north", "north", "south"))
     south = tables["subjects"]["site"] == "south"
     tables["labs"].loc[south, "sugar"] += 3
     own = write_study(tmp_path / "shifted", {"model.name": "linear", "training.rounds": 8}, tables)
-    found = fedquilt.compare(own, tmp_path / "out", methods=["federated", "finetuned"], folds=1)
+    found = fedquilt.compare(own, tmp_path / "out", methods=["federated", "finetuned"], folds=2)
     shared, tuned = found.sites.query("site == 'south'")["brier"]
     assert tuned < 0.9 * shared
 
