@@ -4,6 +4,7 @@ A file or a message holds only its name, and nothing is ever looked up by that n
 where a Python caller handed over the object itself.
 """
 
+import dis
 import functools
 import hashlib
 import inspect
@@ -28,7 +29,7 @@ class Own(str):
 
     @classmethod
     def of(cls, code: Callable[..., Any]) -> Self:
-        parts = _parts(code, getattr(_root(code), "__module__", ""), set())
+        parts = _parts(code, getattr(_root(code), "__module__", ""), {})
         own = cls(f"own:{title_of(code)}@{hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:8]}")
         own.code = code
         return own
@@ -100,11 +101,13 @@ def _root(code: Any) -> Any:
     return _root(code.func) if isinstance(code, functools.partial) else code
 
 
-def _parts(thing: Any, module: str, seen: set[int]) -> Iterator[Any]:
+def _parts(thing: Any, module: str, seen: dict[int, Any]) -> Iterator[Any]:
     """What decides its behaviour: its bytecode and values, and those that it uses from its own module."""
     inner: list[Any] = []
     if isinstance(thing, _PLAIN):
         yield thing
+    elif id(thing) in seen:
+        yield list(seen).index(id(thing))
     elif isinstance(thing, set | frozenset):
         yield sorted(map(_short, thing))
     elif isinstance(thing, tuple | list | dict):
@@ -125,12 +128,14 @@ def _parts(thing: Any, module: str, seen: set[int]) -> Iterator[Any]:
         members = getattr(thing, "__dict__", {}).items()
         own = {key: value for key, value in members if inspect.isfunction(value) or key[:2] != "__"}
         inner = [own, thing.__bases__ if inspect.isclass(thing) else type(thing)]
+    if inner and not isinstance(thing, tuple | CodeType):  # whether equal constants are one object is chance
+        seen[id(thing)] = thing
     for part in inner:
-        if id(part) not in seen:
-            yield from _parts(part, module, seen | {id(thing)})
+        yield from _parts(part, module, seen)
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    """The globals that it reads."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         yield from _names(constant) if isinstance(constant, CodeType) else ()

@@ -2,10 +2,12 @@ import re
 from pathlib import Path
 
 import joblib
+import pytest
 
 PAGE = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
 
+@pytest.mark.filterwarnings("ignore:There is no DataFrame")
 def test_the_tutorials_own_code_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "tutorial"}

@@ -187,3 +187,12 @@ def test_an_experiment_varies_own_code_and_never_reuses_an_edited_rule(study, tm
     pd.testing.assert_frame_equal(compare(scaled(0.1)).table, first.table)
     with pytest.raises(UserError, match="another experiment"):
         compare(scaled(0.2))
+
+
+def test_the_hash_follows_what_the_code_uses_and_no_other_variable():
+    def named(pace, weights):
+        script = {"__name__": "script", "PACE": pace, "weights": weights}
+        exec("def step(x): return PACE[0] * x\ndef rule(u): return step(u.weights) or rule", script)
+        return Own.of(script["rule"])
+
+    assert named([1], 5) == named([1], 6) != named([2], 5)
