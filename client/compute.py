@@ -108,7 +108,9 @@ def to_batch(cohort: Cohort, protocol: Protocol, scalings: Mapping[str, Scaling]
         for index, (name, modality) in enumerate(protocol.modalities.items())
         if not modality.frozen and present[:, index].any()
     }
-    return Batch(in_order, torch.from_numpy(present), labels, noised=scaled(cohort.noised), images=images)
+    refused = torch.tensor(cohort.roster.refused) if cohort.roster.refused.any() else None
+    noised = scaled(cohort.noised)
+    return Batch(in_order, torch.from_numpy(present), labels, noised=noised, images=images, refused=refused)
 
 
 def _images(cohort: Cohort, protocol: Protocol, name: str, present: np.ndarray) -> Images:

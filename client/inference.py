@@ -15,7 +15,8 @@ from fedquilt.shared_models.study import Protocol
 def infer(network: Network, protocol: Protocol, fit: Fit, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """Logits [subjects, classes] and evidence [subjects, modalities, classes], each centred over classes.
 
-    The network must hold the fit's weights. A subject with no modality gets the prior.
+    The network must hold the fit's weights. A subject with no modality gets the prior. Any other takes the
+    offset of each modality that the patient refuses.
     """
     logits = np.empty((len(batch), len(protocol.classes)))
     evidence = np.empty((*batch.present.shape, len(protocol.classes)))
@@ -23,6 +24,8 @@ def infer(network: Network, protocol: Protocol, fit: Fit, batch: Batch) -> tuple
         part = loaded.to(network.flat.device)
         output = network(part, Rows.of(part.present), fit.blend.tolist())
         logits[chunk], evidence[chunk] = output.logits.numpy(force=True), output.evidence.numpy(force=True)
+    if fit.offsets is not None and batch.refused is not None:
+        logits += np.where(batch.refused.numpy(force=True)[..., None], fit.offsets, 0).sum(1)
     empty = ~batch.present.any(1).numpy(force=True)
     logits[empty], evidence[empty] = fit.prior, 0
     if fit.calibration is not None:

@@ -101,7 +101,7 @@ class Predictor:
             list(pool.map(fill, _batches(len(cohort))))
 
         reconstructed = attribute(network, fit, measured, cohort.roster.withheld, evidence)
-        notes = _notes(cohort, np.array(list(study.modalities), dtype=object), trained)
+        notes = _notes(cohort, np.array(list(study.modalities), object), trained, fit.offsets is not None)
         return Prediction(self._model, cohort.roster.ids, logits, evidence, measured, reconstructed, notes)
 
 
@@ -123,14 +123,18 @@ def attribute(
     return reconstructed
 
 
-def _notes(cohort: Cohort, names: np.ndarray, trained: np.ndarray) -> tuple[str, ...]:
+def _notes(cohort: Cohort, names: np.ndarray, trained: np.ndarray, neutral: bool) -> tuple[str, ...]:
+    withheld = (
+        "Withheld for some subjects, so predicted from their other modalities"
+        if neutral
+        else "Withheld for some subjects. This older model takes that as not measured, which can shift their "
+        "risk, so train it again"
+    )
     found = {
         "No modality to use, so predicted by the class shares in training": cohort.roster.ids[
             ~(cohort.present & trained).any(1)
         ],
         "No site trained on this, so the model ignores it": names[cohort.present.any(0) & ~trained],
-        "Withheld for some subjects, which the model takes as not measured": names[
-            cohort.roster.withheld.any(0)
-        ],
+        withheld: names[cohort.roster.withheld.any(0)],
     }
     return tuple(f"{what}: {listing(which)}." for what, which in found.items() if len(which))

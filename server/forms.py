@@ -181,8 +181,12 @@ def _risks(question: payloads.AskRisks, asked: Asked) -> Form:
 
 
 def _evidence_sums(question: payloads.AskEvidenceSums, asked: Asked) -> Form:
-    rows = len(asked.protocol.modalities) + 1
-    return {"sums": Slot((rows, len(asked.protocol.classes)), "<f8"), "subjects": _counts(rows)}
+    rows, classes = len(asked.protocol.modalities) + 1, len(asked.protocol.classes)
+    return {
+        "sums": Slot((rows, classes), "<f8"),
+        "subjects": _counts(rows),
+        "offsets": Slot((rows - 1, classes), "<f8"),
+    }
 
 
 def _scores(question: payloads.AskScores, asked: Asked) -> Form:

@@ -26,3 +26,6 @@ class Fit:
     together: np.ndarray  # [modalities, modalities]: whether training could see the two in one subject
     calibration: Calibration | None = None
     threshold: float | None = None  # the second of two classes is predicted from this probability up
+    # [modalities, classes]: added before calibration where the patient refuses the modality. It cancels what
+    # the network reads into an absence. A model of format 1 has none.
+    offsets: np.ndarray | None = None

@@ -188,6 +188,7 @@ class EvidenceSums:
 
     sums: np.ndarray  # [modalities + 1, classes]
     subjects: np.ndarray  # [modalities + 1]
+    offsets: np.ndarray  # [modalities, classes]: the site's own `Fit.offsets`, calibrated, times its subjects
 
 
 # A private study asks the questions below, and those on terms, calibration, risks and scores.

@@ -68,6 +68,8 @@ def require_shapes(protocol: Protocol, fit: Fit) -> None:
     shapes = [(2,), (classes,), (classes,), (modalities, classes), (modalities, modalities)]
     if fit.calibration:
         arrays, shapes = [*arrays, fit.calibration.shift], [*shapes, (classes,)]
+    if fit.offsets is not None:
+        arrays, shapes = [*arrays, fit.offsets], [*shapes, (modalities, classes)]
     if [array.shape for array in arrays] != shapes or (fit.threshold is not None and classes > 2):
         raise ValueError("its arrays do not fit its study")
     require_scalings(protocol, fit.scalings)

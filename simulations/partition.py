@@ -51,15 +51,14 @@ def _shared_out(data: Path, study: Study, roster: Roster, encode: bool, faults: 
         site: Policy(site, frozenset(withhold.get(site, ())), smallest_group=smallest) for site in members
     }
     splits, withheld = roster.splits.copy(), roster.withheld.copy()
-    allowed = np.zeros_like(withheld)
+    allowed, barred = np.zeros_like(withheld), np.zeros_like(withheld)
     for site, rows in members.items():
         local, usable = with_splits(roster.take(rows), study, site), policies[site].modalities(study)
         splits[rows] = local.splits
         withheld[rows] |= np.array([name in policies[site].withheld for name in study.modalities])
-        allowed[rows] = np.array([name in usable for name in study.modalities]) & ~_dropped(
-            local, study, site
-        )
-    roster = replace(roster, splits=splits, withheld=withheld)
+        barred[rows] = [name not in usable for name in study.modalities]
+        allowed[rows] = ~barred[rows] & ~_dropped(local, study, site)
+    roster = replace(roster, splits=splits, withheld=withheld, barred=barred)
     encode = encode and not faults.found
     cohort = read_cohort(data, study, roster, allowed, noise=_noise(roster, study), encode=encode)
     cohorts = {site: held(cohort.take(rows), study) for site, rows in members.items()}

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedquilt.client.answers.details import Tested, details
 from fedquilt.client.answers.groups import Groups
+from fedquilt.client.answers.refusals import offset_sums
 from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
 from fedquilt.client.inference import infer
 from fedquilt.client.workspace import Workspace
@@ -38,7 +39,8 @@ def evidence_sums(site: Workspace, question: AskEvidenceSums) -> EvidenceSums:
     sums = np.vstack([(evidence * present[..., None]).sum(0), logits.sum(0)])
     members = np.column_stack([present, np.ones(len(batch), bool)])
     few = Groups.of(site, TRAIN).small(members)
-    return EvidenceSums(np.where(few[:, None], 0, sums), members.sum(0) * ~few)
+    offsets = offset_sums(site, question.fit, logits)
+    return EvidenceSums(np.where(few[:, None], 0, sums), members.sum(0) * ~few, offsets)
 
 
 def scores(site: Workspace, question: AskScores) -> Scores:

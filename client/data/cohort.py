@@ -23,6 +23,7 @@ class Roster:
     sites: np.ndarray | None  # text; None where nothing names the sites
     splits: np.ndarray  # TRAIN, VALIDATION, TEST or UNASSIGNED
     withheld: np.ndarray  # bool [subjects, modalities], in the study's order
+    barred: np.ndarray | None = None  # likewise: what the subject's site may not use, by policy or terms
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -35,6 +36,11 @@ class Roster:
     def _index(self) -> pd.Index:
         return pd.Index(self.ids, dtype=object, copy=False)
 
+    @property
+    def refused(self) -> np.ndarray:
+        """What the patients themselves withhold. What is barred, the model has learned that a site lacks."""
+        return self.withheld if self.barred is None else self.withheld & ~self.barred
+
     def take(self, rows: np.ndarray | slice) -> Self:
         sites = None if self.sites is None else self.sites[rows]
         return type(self)(
@@ -44,6 +50,7 @@ class Roster:
             sites,
             self.splits[rows],
             self.withheld[rows],
+            None if self.barred is None else self.barred[rows],
         )
 
 

@@ -76,7 +76,7 @@ def _read(
     splits[rows] = with_splits(roster.take(rows), study, policy.site).splits
     allowed[rows] = [name in policy.modalities(study) for name in study.modalities]
     withheld = roster.withheld | np.array([name in policy.withheld for name in study.modalities])
-    roster = replace(roster, splits=splits, withheld=withheld)
+    roster = replace(roster, splits=splits, withheld=withheld, barred=~allowed)
     cohort = read_cohort(settings.data, study, roster, allowed, mapping=mapping)
     notes = cohort.notes
     if roster.sites is not None and len(named := sorted(set(roster.sites[rows]))) > 1:

@@ -46,6 +46,8 @@ def _expected(site: Workspace, question: payloads.Question) -> Expected:
             yield fit.weights, parameters
             yield fit.blend, (2,)
             yield fit.prior, (len(site.protocol.classes),)
+            if fit.offsets is not None:
+                yield fit.offsets, (len(site.protocol.modalities), len(site.protocol.classes))
             if fit.calibration:
                 yield fit.calibration.shift, fit.prior.shape
 

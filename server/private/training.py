@@ -126,16 +126,23 @@ class PrivateTraining(Aggregating[NoisyDescent, Gradient]):
         return privacy.pace * (1 - federation.momentum) * rate / patients
 
     def _centred(self, findings: Findings) -> Findings:
-        """Evidence is centred on a subject who is average in every input, which needs no release."""
+        """Evidence is centred on a subject who is average in every input, which needs no release.
+
+        A refused modality's offset is what that subject's logits lose without it.
+        """
         shapes = [Shape.of(modality) for modality in self.protocol.modalities.values()]
         present = torch.tensor([[name in findings.fit.scalings for name in self.protocol.modalities]])
         average = Batch(tuple(torch.zeros(1, shape.inputs) for shape in shapes), present, torch.zeros(1))
         self.network.load(findings.fit.weights)
+        views = [average, *map(average.without, range(len(shapes)))]
         with torch.no_grad():
-            output = self.network(average, Rows.of(present), findings.fit.blend.tolist())
+            output, *lacking = (self.network(v, Rows.of(v.present), BLEND.tolist()) for v in views)
+        offsets = (output.logits - torch.cat([each.logits for each in lacking])).double().numpy()
         logits, evidence = (part[0].double().numpy() for part in (output.logits, output.evidence))
         return findings.with_fit(
-            baseline=logits - logits.mean(), centres=evidence - evidence.mean(1, keepdims=True)
+            baseline=logits - logits.mean(),
+            centres=evidence - evidence.mean(1, keepdims=True),
+            offsets=offsets,
         )
 
 

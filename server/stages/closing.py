@@ -64,7 +64,9 @@ class Centres(OneRound[EvidenceSums]):
 
     def conclude(self, findings: Findings, replies: Replies[EvidenceSums]) -> Findings:
         means = replies.total.sums / replies.total.subjects.clip(min=1)[:, None]
-        return findings.with_fit(centres=means[:-1], baseline=means[-1])
+        scale = findings.fit.calibration.scale if findings.fit.calibration else 1.0
+        offsets = replies.total.offsets / max(replies.total.subjects[-1], 1) / scale
+        return findings.with_fit(centres=means[:-1], baseline=means[-1], offsets=offsets)
 
 
 class Test(OneRound[Scores]):

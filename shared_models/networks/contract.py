@@ -46,6 +46,7 @@ class Batch:
     noised: dict[int, Tensor] = field(default_factory=dict)  # by modality: its values from noised images
     teacher: tuple[Tensor, Tensor] | None = None  # the features and logits of the stage before
     images: dict[int, Images] = field(default_factory=dict)  # by modality whose encoder is trained
+    refused: Tensor | None = None  # as `present`: what patients withhold, if any does. No network reads it
 
     def __len__(self) -> int:
         return len(self.present)
@@ -63,6 +64,16 @@ class Batch:
         device = self.present.device
         return replace(self, images={index: images.loaded(device) for index, images in self.images.items()})
 
+    def without(self, modality: int) -> Self:
+        """As if no subject had this modality. Images must be encoded first."""
+        present = self.present.clone()
+        present[:, modality] = False
+        values = tuple(
+            torch.zeros_like(table) if index == modality and table is not None else table
+            for index, table in enumerate(self.values)
+        )
+        return replace(self, values=values, present=present)
+
     def _map(self, change: Callable[[Tensor], Tensor], images: dict[int, Images]) -> Self:
         return type(self)(
             tuple(None if table is None else change(table) for table in self.values),
@@ -72,6 +83,7 @@ class Batch:
             {index: change(table) for index, table in self.noised.items()},
             self.teacher and (change(self.teacher[0]), change(self.teacher[1])),
             images,
+            None if self.refused is None else change(self.refused),
         )
 
 
