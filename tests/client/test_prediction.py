@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import fedquilt
+from faithfulness import faithfulness, removals
+from fedquilt.client.data.reader import read_for_prediction
 from fedquilt.shared_models.metrics import softmax
 from fedquilt.simulations.synthetic import write_demo
 from support import MODALITIES, NETWORKS, tiny_tables, write_study
@@ -48,14 +50,14 @@ def test_a_withheld_modality_is_unread_and_its_evidence_joins_shared(tiny_run):
     tables = tiny_tables(seed=1)
     lacking = fedquilt.predict(tiny_run.model, {name: tables[name] for name in ("subjects", "scan", "noise")})
     tables["subjects"]["withheld"] = "labs"
-    withheld = fedquilt.predict(tiny_run.model, tables)
-    pd.testing.assert_frame_equal(withheld.table, lacking.table)
+    withheld = fedquilt.predict(tiny_run.model, tables | {"labs": tables["labs"].assign(sugar="never read")})
+    assert_evidence_adds_up(withheld)
     assert "labs" not in set(withheld.evidence["source"])
-    joined, shown = (
-        each.evidence.replace({"labs": "shared"}).groupby(["subject_id", "source", "class"])["logit"].sum()
+    before, after = (
+        each.evidence.query("source not in ('labs', 'shared')").reset_index(drop=True)
         for each in (lacking, withheld)
     )
-    pd.testing.assert_series_equal(joined, shown)
+    pd.testing.assert_frame_equal(before, after)
 
 
 def test_a_subject_with_no_modality_gets_the_class_shares_and_a_warning(tiny_run):
@@ -66,7 +68,7 @@ def test_a_subject_with_no_modality_gets_the_class_shares_and_a_warning(tiny_run
     assert table["p_ill"][0] == pytest.approx(share, abs=0.01)
 
 
-def test_the_planted_signal_ranks_first_and_noise_last(tmp_path):
+def test_the_planted_signal_ranks_first_and_noise_last_and_evidence_is_faithful(tmp_path):
     study = write_demo(tmp_path / "data")
     run = fedquilt.simulate(study, tmp_path / "run", settings={"training.rounds": 10})
     evidence = fedquilt.predict(run.model, study.parent).evidence.query("status == 'measured'")
@@ -91,3 +93,7 @@ def test_batches_threads_and_sparse_routing_change_no_file(tiny_run, tmp_path, m
     for name in "table", "evidence":
         written = pd.read_csv(tmp_path / f"{name}.csv", keep_default_na=False)
         pd.testing.assert_frame_equal(written, getattr(whole, name), check_dtype=False, atol=1e-5)
+    spearman = faithfulness(removals(run.model, read_for_prediction(study.parent, run.model.study)))[
+        "spearman"
+    ]
+    assert len(spearman) == 5 and spearman.drop("wearable").min() >= 0.7

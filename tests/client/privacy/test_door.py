@@ -118,6 +118,7 @@ def test_no_error_tells_whether_an_array_is_as_long_as_the_subjects_are_many(led
         replace(asked["columns"], edges=asked["columns"].edges | {"labs": np.zeros((2, guess, guess))}),
         replace(asked["columns"], edges={}),
         payloads.AskScores(replace(fit, prior=np.zeros((guess, 2)))),
+        payloads.AskScores(replace(fit, offsets=np.zeros((guess, 3, 2)))),
         payloads.AskScores(replace(fit, scalings=probe)),
     ):
         with pytest.raises(Refusal, match=MALFORMED):
