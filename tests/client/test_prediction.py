@@ -75,6 +75,8 @@ def test_the_planted_signal_ranks_first_and_noise_last_and_evidence_is_faithful(
     ranked = np.abs(evidence["logit"]).groupby(evidence["source"]).mean().sort_values(ascending=False)
     assert (ranked.index[0], ranked.index[-1]) == ("biomarkers", "wearable")
     assert run.metrics["test"]["auc"] > 0.8
+    found = faithfulness(removals(run.model, read_for_prediction(study.parent, run.model.study)))
+    assert len(found) == 5 and found["spearman"].drop("wearable").min() >= 0.7
 
 
 def test_batches_threads_and_sparse_routing_change_no_file(tiny_run, tmp_path, monkeypatch):
@@ -93,7 +95,3 @@ def test_batches_threads_and_sparse_routing_change_no_file(tiny_run, tmp_path, m
     for name in "table", "evidence":
         written = pd.read_csv(tmp_path / f"{name}.csv", keep_default_na=False)
         pd.testing.assert_frame_equal(written, getattr(whole, name), check_dtype=False, atol=1e-5)
-    spearman = faithfulness(removals(run.model, read_for_prediction(study.parent, run.model.study)))[
-        "spearman"
-    ]
-    assert len(spearman) == 5 and spearman.drop("wearable").min() >= 0.7
