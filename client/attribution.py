@@ -41,7 +41,7 @@ def column_logits(model: Model, network: Network, batch: Batch, label: int) -> d
     sizes = [table.shape[1] for table in tables]
     starts = torch.tensor(np.hstack(tables)).to(network.flat)
     with threads_for(network), torch.no_grad():
-        batch = batch.loaded().to(device)
+        batch = batch.to(device).loaded()
         batch = network.encoded(batch, Rows.of(batch.present))
         own = torch.cat([x for at, x in enumerate(batch.values) if at in modalities and x is not None], dim=1)
 
