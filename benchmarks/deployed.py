@@ -25,6 +25,7 @@ from cluster import Cluster, Proxy, until, write_site
 from fedquilt.deployment import run as deployed
 from fedquilt.reports.progress import Progress
 from fedquilt.server import fleet
+from fedquilt.shared_models.records import arrays_from_record
 from fedquilt.shared_models.study import vary
 from support import as_bytes
 
@@ -37,7 +38,7 @@ def both(cluster, study, during=lambda: None):
     read, shapes = fleet.read, []
 
     def recording(content, form):
-        shapes.append([(name, a.shape, a.dtype) for name, a in content.array_records["arrays"].items()])
+        shapes.append([(name, a.shape, a.dtype) for name, a in arrays_from_record(content).items()])
         return read(content, form)
 
     with pytest.MonkeyPatch.context() as patch:

@@ -1,5 +1,6 @@
 """The form that an answer must have, which follows from the protocol and the question alone."""
 
+import functools
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -16,13 +17,14 @@ from fedquilt.shared_models.metrics import BINS, NOISED_BINS
 from fedquilt.shared_models.networks.contract import can_train
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.packing import Arrays, pack
-from fedquilt.shared_models.records import arrays_from_record
+from fedquilt.shared_models.records import arrays_from_record, bytes_of
 from fedquilt.shared_models.study import Protocol
 
 NOT_FINITE = "its update was not finite"
 # By dtype. A sum of any number of sites' values this large is still finite.
 LARGEST = {"|b1": 1, "<i8": 1e12, "<f4": 1e30, "<f8": 1e100}
 LEAST_WEIGHT = 1e-9
+HEADER_BYTES = 128  # for the reply, and for each array besides its name
 
 
 class Malformed(Exception):
@@ -35,6 +37,10 @@ class Slot:
     dtype: str
     signed: bool = True
     group: str | None = None  # a site may leave out all of a group's slots together
+
+    @functools.cached_property
+    def room(self) -> int:
+        return HEADER_BYTES + math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 Form = dict[str, Slot]
@@ -58,27 +64,26 @@ class Asked:
 
 def read(content: RecordDict, form: Form) -> Arrays:
     """A reply's arrays, or `Malformed`."""
-    if list(content) != ["arrays"] or "arrays" not in content.array_records:
+    if list(content) != ["arrays"] or list(content.array_records.get("arrays", ())) != ["all"]:
         raise Malformed("its reply was not a set of arrays")
-    record = content.array_records["arrays"]
-    room = sum(math.prod(slot.shape) * np.dtype(slot.dtype).itemsize for slot in form.values())
-    if sum(len(array.data) for array in record.values()) > room:
+    room = HEADER_BYTES + sum(len(name) + slot.room for name, slot in form.items())
+    if len(bytes_of(content)) > room:
         raise Malformed(f"its reply was larger than the {room:,} bytes that the question allows")
-    if not form.keys() >= record.keys():
-        raise Malformed("its reply held an array that was not asked for")
-    begun = {None} | {form[name].group for name in record}
-    for name, slot in form.items():
-        if name not in record:
-            if slot.group in begun:
-                raise Malformed(f"its reply lacked '{name}'")
-        elif (tuple(record[name].shape), record[name].dtype) != (slot.shape, slot.dtype):
-            raise Malformed(f"its '{name}' had the wrong shape or type")
     try:
         arrays = arrays_from_record(content)
     except ValueError as error:
         raise Malformed("its reply could not be decoded") from error
+    if not form.keys() >= arrays.keys():
+        raise Malformed("its reply held an array that was not asked for")
+    begun = {None} | {form[name].group for name in arrays}
+    for name, slot in form.items():
+        if name not in arrays:
+            if slot.group in begun:
+                raise Malformed(f"its reply lacked '{name}'")
+        elif arrays[name].shape != slot.shape or arrays[name].dtype != slot.dtype:
+            raise Malformed(f"its '{name}' had the wrong shape or type")
     for name, array in arrays.items():
-        least, most = float(array.min(initial=0)), float(array.max(initial=0))
+        least, most = (float(array.min(initial=0)), float(array.max(initial=0))) if array.ndim else (array.item(),) * 2
         if not -LARGEST[form[name].dtype] <= least <= most <= LARGEST[form[name].dtype]:
             raise Malformed(NOT_FINITE)
         if least < 0 and not form[name].signed:
@@ -95,6 +100,7 @@ def form_of(question: payloads.Question, asked: Asked) -> Form:
     return FORMS[type(question)](question, asked)
 
 
+@functools.lru_cache(maxsize=4096)
 def _key(field: str, name: str) -> str:
     return next(iter(pack({field: {name: 0}})))
 

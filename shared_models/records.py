@@ -1,24 +1,41 @@
 """Requests and replies as Flower records."""
 
+import functools
+
 import numpy as np
+import safetensors
+import safetensors.numpy
 
 from fedquilt.shared_models.flower import Array, ArrayRecord, ConfigRecord, RecordDict
 from fedquilt.shared_models.packing import Arrays, pack, unpack
-from fedquilt.shared_models.payloads import QUESTIONS, Request
+from fedquilt.shared_models.payloads import QUESTIONS, Question, Request
 
 REFUSED, FAILED = 100, 101  # the codes of a site's errors
 
 
 def arrays_to_record(arrays: Arrays) -> RecordDict:
-    # Bare bytes, since parsing the header of NumPy's own format costs more than a small array does.
-    record = {name: Array(a.dtype.str, a.shape, "raw", a.tobytes()) for name, a in arrays.items()}
-    return RecordDict({"arrays": ArrayRecord(record)})
+    """All in one Flower array, since making one costs more than a small array's arithmetic does."""
+    data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+    return RecordDict({"arrays": ArrayRecord({"all": Array("uint8", (len(data),), "safetensors", data)})})
+
+
+def bytes_of(content: RecordDict) -> bytes:
+    return content.array_records["arrays"]["all"].data
 
 
 def arrays_from_record(content: RecordDict) -> Arrays:
-    """The arrays are read-only views of the message."""
-    record = content.array_records["arrays"]
-    return {name: np.frombuffer(a.data, dtype=a.dtype).reshape(a.shape) for name, a in record.items()}
+    """Raises a KeyError or a ValueError where the content is anything else."""
+    return _decoded(bytes_of(content))
+
+
+def _decoded(data: bytes) -> Arrays:
+    try:
+        arrays = dict(sorted(safetensors.numpy.load(data).items()))
+    except (safetensors.SafetensorError, KeyError, TypeError) as error:
+        raise ValueError("the arrays could not be decoded") from error
+    for array in arrays.values():
+        array.flags.writeable = False
+    return arrays
 
 
 def request_to_record(request: Request) -> RecordDict:
@@ -37,6 +54,12 @@ def request_to_record(request: Request) -> RecordDict:
 
 def request_from_record(content: RecordDict) -> Request:
     config = content.config_records["request"]
-    question = unpack(QUESTIONS[str(config["question"])], arrays_from_record(content))
+    question = _question(str(config["question"]), bytes_of(content))
     protocol, number, seed, run = (str(config[key]) for key in ("protocol", "round", "seed", "run"))
     return Request(question, protocol, int(number), int(seed), run)
+
+
+@functools.lru_cache(maxsize=1)
+def _question(kind: str, data: bytes) -> Question:
+    """Sites in one process share it."""
+    return unpack(QUESTIONS[kind], _decoded(data))

@@ -141,7 +141,7 @@ def spoilt(change):
 
 def cut_short(arrays):
     content = arrays_to_record(arrays)
-    content["arrays"]["loss"] = flower.Array("<f8", (), "raw", b"abc")
+    content["arrays"]["all"].data = content["arrays"]["all"].data[:-3]
     return content
 
 
