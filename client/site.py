@@ -67,6 +67,7 @@ class Site:
         self._build = builder
         self._door = door
         self._workspace: Workspace | None = None
+        self._run: tuple[str, str] | None = None
         self._reserved = ""
 
     def release(self, request: payloads.Request) -> Arrays:
@@ -75,7 +76,10 @@ class Site:
         The ledger hears of it before anything of a patient leaves.
         """
         protocol, network = self._build(request.protocol)
-        account = account_for(request, protocol, self.policy.site)
+        if self._run != (request.run, request.protocol):
+            self._account = account_for(request, protocol, self.policy.site)
+            self._run = request.run, request.protocol
+        account = self._account
         if isinstance(request.question, payloads.AskTerms):
             return pack(self._terms(protocol, account))
         if account.key != self._reserved:

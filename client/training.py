@@ -113,7 +113,7 @@ def train(
     network, step = optimiser.network, Step(optimiser, protocol, trainable, draws)
     assert network.core is not None
     seen, size = subjects.take(torch.from_numpy(picks.ravel())), picks.shape[1]
-    if network.direct is not None and protocol.model.stand_in:
+    if network.direct is not None and protocol.model.stand_in and seen.direct_worth is None:
         seen = replace(seen, direct_worth=network.direct.worth(seen))
     if not seen.images:
         seen, teacher = network.taught(seen, teacher, subjects_at_once(protocol)), None

@@ -1,8 +1,9 @@
 """What a site keeps between rounds. All of it can be rebuilt from the files and any one request."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.packing import pack
 from fedquilt.shared_models.payloads import DIRECT_FOLDS
 from fedquilt.shared_models.study import Protocol
+
+Kept = TypeVar("Kept")
 
 
 class Workspace:
@@ -50,7 +53,9 @@ class Workspace:
         noised = {m: held(cohort.noised, m) for m in self.modalities if protocol.modalities[m].training_noise}
         self._cohort = replace(cohort, values=values, present=present, noised=noised)
         self._scaled_by: list[tuple[str, bytes]] = []
+        self._scalings: Mapping[str, Scaling] | None = None
         self._batches: dict[int, Batch] = {}
+        self._kept: dict[Hashable, Any] = {}
         self._patients: dict[int, np.ndarray] = {}
 
     def subjects(self, split: int) -> Cohort:
@@ -58,13 +63,22 @@ class Workspace:
         return self._cohort.take((self._cohort.roster.splits == split) & informative)
 
     def batch(self, split: int, scalings: Mapping[str, Scaling]) -> Batch:
-        scaled_by = [(name, array.tobytes()) for name, array in pack(dict(scalings)).items()]
-        if scaled_by != self._scaled_by:
-            self._scaled_by, self._batches = scaled_by, {}
+        if scalings is not self._scalings:
+            scaled_by = [(name, array.tobytes()) for name, array in pack(dict(scalings)).items()]
+            if scaled_by != self._scaled_by:
+                self._batches, self._kept = {}, {}
+            self._scalings, self._scaled_by = scalings, scaled_by
         if split not in self._batches:
             batch = to_batch(self.subjects(split), self.protocol, scalings)
             self._batches[split] = batch.to(self.network.flat.device)
         return self._batches[split]
+
+    def kept(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """What a stage derives from the batches, until another key or scaling is asked for."""
+        if key not in self._kept:
+            self._kept.clear()
+            self._kept[key] = make()
+        return self._kept[key]
 
     def patients(self, split: int) -> np.ndarray:
         """Each subject's patient in a split, numbered from zero."""

@@ -83,7 +83,9 @@ def read(content: RecordDict, form: Form) -> Arrays:
         elif arrays[name].shape != slot.shape or arrays[name].dtype != slot.dtype:
             raise Malformed(f"its '{name}' had the wrong shape or type")
     for name, array in arrays.items():
-        least, most = (float(array.min(initial=0)), float(array.max(initial=0))) if array.ndim else (array.item(),) * 2
+        least, most = (
+            (float(array.min(initial=0)), float(array.max(initial=0))) if array.ndim else (array.item(),) * 2
+        )
         if not -LARGEST[form[name].dtype] <= least <= most <= LARGEST[form[name].dtype]:
             raise Malformed(NOT_FINITE)
         if least < 0 and not form[name].signed:

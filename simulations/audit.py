@@ -31,7 +31,7 @@ from fedquilt.shared_models.privacy.plan import clip_norm, plan_for
 from fedquilt.shared_models.storage import is_occupied, write_json
 from fedquilt.shared_models.study import Study
 from fedquilt.simulations.budgets import check_budgets
-from fedquilt.simulations.engine import federate, open_doors
+from fedquilt.simulations.engine import IN_PROCESS, federate, open_doors
 from fedquilt.simulations.partition import Consortium, load_sites
 
 FORMAT = 1
@@ -145,7 +145,14 @@ def _run_with_canaries(
             doors[site] = WatchedDoor(
                 doors[site].ledger, answers={**BOUNDED_ANSWERS, AskGradient: own.gradient}, canaries=own
             )
-        federate(coordinator, consortium, None, lambda state: on_round(len(state.history), rounds), doors)
+        federate(
+            coordinator,
+            consortium,
+            None,
+            lambda state: on_round(len(state.history), rounds),
+            doors,
+            IN_PROCESS,
+        )
     return canaries
 
 

@@ -3,7 +3,10 @@
 import itertools
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+
+import torch
 
 from fedquilt.client.compute import devices, wants_gpu
 from fedquilt.client.privacy.door import Door
@@ -14,9 +17,13 @@ from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.grid import FIRST_SITE_NODE
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.storage import safe_name
+from fedquilt.shared_models.study import Study
 from fedquilt.simulations.budgets import capped
-from fedquilt.simulations.grid import LocalGrid, Recipe
+from fedquilt.simulations.forked import side_by_side
+from fedquilt.simulations.grid import LocalGrid, Recipe, SimulatedGrid
 from fedquilt.simulations.partition import Consortium
+
+IN_PROCESS = "in process"  # as "local", with no workers: for a caller that watches the sites' objects
 
 
 def open_doors(
@@ -39,7 +46,7 @@ def federate(
     doors: Mapping[str, Door] | None = None,
     engine: str = "local",
 ) -> ServerState:
-    """Take a run to its end on the in-process grid, or on Ray.
+    """Take a run to its end on this machine, or on Ray.
 
     Without `doors`, the ledgers last only as long as the run.
     """
@@ -62,14 +69,20 @@ def federate(
         )
         for node, name in names.items()
     }
-    app = server_app(coordinator, state, names, keep)
+    with _grid(study, recipes, engine) as grid:
+        grid.serve(server_app(coordinator, state, names, keep))
+    return state
+
+
+def _grid(study: Study, recipes: Mapping[int, Recipe], engine: str) -> AbstractContextManager[SimulatedGrid]:
+    """A site has one thread, unless it trains an encoder: that has work enough for all of them."""
     if engine == "ray":
         from fedquilt.simulations.on_ray import ray_grid
 
-        with ray_grid(recipes, wants_gpu(study), state.findings.fit.weights.size) as grid:
-            grid.serve(app)
-    else:
-        places = range(len(devices(study)))
-        builders = itertools.cycle([network_builder(study.model.name, place) for place in places])
-        LocalGrid({node: recipe.app(next(builders)) for node, recipe in recipes.items()}).serve(app)
-    return state
+        return ray_grid(recipes, wants_gpu(study), torch.get_num_threads() if study.end_to_end else 1)
+    usable = devices(study)
+    builders = itertools.cycle([network_builder(study.model.name, place) for place in range(len(usable))])
+    apps = {node: recipe.app(next(builders)) for node, recipe in recipes.items()}
+    if engine == IN_PROCESS or study.end_to_end or usable[0].type != "cpu":
+        return nullcontext(LocalGrid(apps))
+    return side_by_side(apps, {node: len(recipe.cohort) for node, recipe in recipes.items()})

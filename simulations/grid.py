@@ -11,10 +11,16 @@ from fedquilt.client.policy import Policy
 from fedquilt.client.privacy.door import Door
 from fedquilt.client.site import Builder, Site
 from fedquilt.server.grid import BaseGrid, node_context
+from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.flower import (
     ClientApp,
     Message,
     set_message_id,
+)
+
+WORKER_LOST = (
+    "A worker was lost, most often for want of memory. Free some, or run in one process with "
+    "OMP_NUM_THREADS=1 and --engine local, and continue with --resume."
 )
 
 
@@ -38,8 +44,12 @@ class SimulatedGrid(BaseGrid):
         super().__init__()
         self._nodes = list(nodes)
         self._ids = map(str, itertools.count())
+        self.lost = False
 
     def get_node_ids(self) -> list[int]:
+        """A lost worker ends the run, where a lost hospital would be left out."""
+        if self.lost:
+            raise UserError(WORKER_LOST)
         return list(self._nodes)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:

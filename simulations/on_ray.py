@@ -14,20 +14,15 @@ import torch
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from fedquilt.client.compute import THREADS_FROM
 from fedquilt.client.privacy.ledger import Ledger
 from fedquilt.client.site import network_builder
 from fedquilt.server.grid import RUN_ID, node_context
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.flower import NO_OUTBOUND_CALLS, ClientApp, Message, adopt_run, client_app_actor
 from fedquilt.simulations.cluster import ray_running, shares
-from fedquilt.simulations.grid import Recipe, SimulatedGrid
+from fedquilt.simulations.grid import WORKER_LOST, Recipe, SimulatedGrid
 
 Result = TypeVar("Result")
-WORKER_LOST = (
-    "A Ray worker was lost, most often for want of memory. Free some, or use --engine local, "
-    "and continue with --resume."
-)
 
 _log = logging.getLogger(__name__)
 _builder = functools.cache(network_builder)
@@ -78,21 +73,15 @@ class Hosted:
 class RayGrid(SimulatedGrid):
     """Each site stays with one actor. A pull waits for its reply, so no deadline can change a result."""
 
-    def __init__(self, recipes: Mapping[int, Recipe], actors: Sequence[Any]) -> None:
+    def __init__(self, recipes: Mapping[int, Recipe], actors: Sequence[Any], threads: int) -> None:
         super().__init__(recipes)
-        home, threads = ray.get_runtime_context().get_node_id(), torch.get_num_threads()
-        self._hosts, self._lost = {}, False
+        home = ray.get_runtime_context().get_node_id()
+        self._hosts = {}
         self._running: dict[str, Any] = {}
         for (node, recipe), actor in zip(recipes.items(), itertools.cycle(actors)):
             ledger = cast(Ledger, HomeLedger(recipe.door.ledger.path.resolve(), home))
             stored = ray.put(replace(recipe, door=replace(recipe.door, ledger=ledger)))
             self._hosts[node] = actor, Hosted(node, stored, threads)
-
-    def get_node_ids(self) -> list[int]:
-        """A lost worker ends the run, where a lost hospital would be left out."""
-        if self._lost:
-            raise UserError(WORKER_LOST)
-        return super().get_node_ids()
 
     def deliver(self, message_id: str, message: Message) -> None:
         node = message.metadata.dst_node_id
@@ -105,22 +94,22 @@ class RayGrid(SimulatedGrid):
                 _, reply, _ = ray.get(self._running.pop(message_id))
             except RayError as error:
                 _log.error("%s", error)
-                self._lost = True
+                self.lost = True
                 raise
             yield reply
 
 
 @contextmanager
-def ray_grid(recipes: Mapping[int, Recipe], gpu: bool, parameters: int) -> Iterator[RayGrid]:
-    """A large network's bits depend on its threads, so each worker gets as many as this process has."""
+def ray_grid(recipes: Mapping[int, Recipe], gpu: bool, threads: int) -> Iterator[RayGrid]:
+    """A large network's bits depend on its `threads`, so each worker gets as many as it would locally."""
     with ray_running():
-        count, each = shares(len(recipes), gpu, torch.get_num_threads() if parameters >= THREADS_FROM else 1)
+        count, each = shares(len(recipes), gpu, threads)
         actors = [
             client_app_actor().options(**each, runtime_env={"env_vars": NO_OUTBOUND_CALLS}).remote()
             for _ in range(count)
         ]
         try:
-            yield RayGrid(recipes, actors)
+            yield RayGrid(recipes, actors, threads)
         finally:
             for actor in actors:
                 ray.kill(actor)

@@ -1,10 +1,13 @@
 import pytest
+import torch
 from hypothesis import settings
 
 import fedquilt
 from support import write_study
 
 pytest_plugins = ["browser", "imaging"]
+
+torch.set_num_threads(1)  # so that sites stay in this process, where tests can watch them
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from fedquilt.client.answers.groups import Groups, without_rare_inputs
-from fedquilt.client.compute import in_chunks
+from fedquilt.client.compute import chunks, in_chunks
 from fedquilt.client.data.cohort import TRAIN, VALIDATION
 from fedquilt.client.training import Optimiser, pick_batches, train
 from fedquilt.client.workspace import Workspace
@@ -35,7 +35,10 @@ def update(site: Workspace, question: AskUpdate, generator: np.random.Generator)
     sample = Groups.of(site, TRAIN).take(picks.ravel())
     if sample.too_few:
         return untrained
-    training = without_rare_inputs(site, training, Groups.of(site, TRAIN), np.unique(picks))
+    if sample.ruled:
+        training = without_rare_inputs(site, training, Groups.of(site, TRAIN), np.unique(picks))
+    elif protocol.model.stand_in and picks.size * protocol.training.rounds > len(training):
+        training = _with_worth(site, training, question.weights)
     trainable = [name for name in network.core_components if name in site.trainable]
     optimiser = Optimiser(network, protocol.training, question.squares, question.steps_so_far)
     trained = train(optimiser, protocol, training, picks, trainable, Draws(generator), question.teacher)
@@ -54,6 +57,15 @@ def update(site: Workspace, question: AskUpdate, generator: np.random.Generator)
     squares = {} if question.squares is None else weighted(optimiser.squares.numpy(force=True))
     loss = trained.loss * len(training)
     return Update(changes, squares, weights, len(training), loss, len(validation), validation_loss)
+
+
+def _with_worth(site: Workspace, subjects: Batch, weights: np.ndarray) -> Batch:
+    """The direct path stays as it is while the core trains, so its part is worked out once."""
+    direct = site.network.direct
+    assert direct is not None
+    own = weights[: sum(direct.blocks.values()) * len(site.protocol.classes)].tobytes()
+    parts = (direct.worth(subjects.take(chunk)) for chunk in chunks(len(subjects), site.protocol))
+    return site.kept(own, lambda: replace(subjects, direct_worth=torch.cat(list(parts))))
 
 
 @torch.inference_mode()
