@@ -163,7 +163,7 @@ FAULTS = {
 def test_a_malformed_reply_is_named_and_does_not_touch_the_total(study, rounds, fault):
     def carrying(content):
         def carry(site, request, reply):
-            if site == "east" and "weights/shared" in reply.content["arrays"]:
+            if site == "east" and "weights/shared" in arrays_from_record(reply.content):
                 return [flower.Message(content(arrays_from_record(reply.content)), reply_to=request)]
             return [reply]
 
