@@ -93,7 +93,7 @@ def simulate(
     run = commands.simulate(
         study, out, seed=seed, settings=parse_sets(sets), resume=resume, engine=engine, progress=True
     )
-    print_run(run.model.study.name, run.metrics, run.folder)
+    print_run(run.model, run.metrics, run.folder)
 
 
 @app.command()

@@ -123,7 +123,7 @@ def run(
     opened, loaded = ServerHome.open(home), load_study(study, parse_sets(sets))
     with Progress(True) as progress:
         result = run_study(opened, loaded, out, progress, chosen=parse_names(sites), seed=seed, resume=resume)
-    print_run(loaded.name, result.metrics, out)
+    print_run(result.model, result.metrics, out)
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from rich import box
@@ -10,6 +10,9 @@ from rich.console import Console
 from rich.table import Table
 
 from fedquilt.shared_models.folders import REPORT
+
+if TYPE_CHECKING:
+    from fedquilt.shared_models.saved_model import Model
 
 HEADINGS = {
     "auc": "AUC",
@@ -40,8 +43,13 @@ def print_table(title: str, frame: pd.DataFrame) -> None:
     console.print()
 
 
-def print_run(study: str, metrics: Mapping[str, Any], folder: Path) -> None:
-    print_table(f"{study}: test subjects, after {metrics['rounds']} rounds", site_summary(metrics))
+def print_run(model: "Model", metrics: Mapping[str, Any], folder: Path) -> None:
+    print_table(f"{model.study.name}: test subjects, after {metrics['rounds']} rounds", site_summary(metrics))
+    if model.fit.threshold is not None:
+        print(
+            f"'{model.study.classes[1]}' is predicted from a probability of {model.fit.threshold:.3g} up, "
+            f"for a target sensitivity of {model.study.calibration.sensitivity:g}."
+        )
     for note in run_notes(metrics):
         print(f"Note: {note}")
     print_report(folder)
