@@ -4,38 +4,28 @@ Each function reads by the study's `mapping`, unless it is given another, such a
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cohort import UNASSIGNED, UNLABELLED, Cohort, Roster
 from fedquilt.client.data.faults import Faults
-from fedquilt.client.data.folders import FolderReader, open_folders
-from fedquilt.client.data.genotypes import open_genotypes, read_genotypes
+from fedquilt.client.data.folders import FolderReader
 from fedquilt.client.data.matching import AS_TEXT, UNHELD, rows_of, some_ids
-from fedquilt.client.data.measurements import read_measurements
+from fedquilt.client.data.modalities import Opened, open_modality, read_modalities
 from fedquilt.client.data.omissions import omissions
 from fedquilt.client.data.roster import labelled_roster, unlabelled_roster
 from fedquilt.client.data.sources import Export, Source, exports_of
 from fedquilt.client.data.subjects import joined_roster, subject_tables
 from fedquilt.client.data.tables import TEXT
 from fedquilt.shared_models.errors import UserError, listing
-from fedquilt.shared_models.study import Protocol, Study, fold
+from fedquilt.shared_models.study import Protocol, Study
 from fedquilt.shared_models.study.mapping import SiteMapping
 
 __all__ = ["UNLISTED", "Source", "exports_for", "read_cohort", "read_for_prediction", "read_roster"]
 
 UNLISTED = "so predicted with nothing withheld"
-
-
-@dataclass(frozen=True)
-class _Opened:
-    """One export's tables, folders or genotype files of one modality."""
-
-    export: Export
-    files: Sequence[Any]
 
 
 def read_roster(
@@ -94,7 +84,7 @@ def read_cohort(
     if (unlabelled := roster.labels == UNLABELLED).any():
         notes.append(f"No label, so neither trained on nor tested: {some_ids(roster.ids[unlabelled])}.")
     images = FolderReader(source, roster, encode, training=True)
-    return _read(exports, study, images, allowed, notes, noise or {}, None)
+    return read_modalities(exports, study, images, allowed, notes, noise or {}, None)
 
 
 def read_for_prediction(
@@ -106,27 +96,28 @@ def read_for_prediction(
     With `only`, the cohort is the subject of that id, and nobody else's cells or images are read.
     """
     exports = exports_for(source, study, mapping)
-    tables = subject_tables(exports, labelled=False)
     names = list(study.modalities)
-    listed = joined_roster(tables, lambda t: unlabelled_roster(t, names)) if tables else _no_subjects(study)
+    roster, origin = _listed(exports, study)
+    listed = len(roster)
     with Faults() as faults:
-        opened: dict[str, list[_Opened]] = {}
-        for name in names:
+        opened: dict[str, list[Opened]] = {}
+        for index, name in enumerate(names):
             with faults.gathering():
-                opened[name] = [_open(export.fitting(name), name) for export in exports]
+                opened[name] = [open_modality(export.fitting(name), name) for export in exports]
+                roster = _with_ids_of(opened[name], roster)
+                if only is None:
+                    allowed = ~roster.withheld[:, index]
+                    opened[name] = [each.without_text(name, roster, allowed) for each in opened[name]]
     held = [(each.export, file) for parts in opened.values() for each in parts for file in each.files]
     if not held:
         expected = listing(exports[0].describe(name) for name in names)
         raise UserError(f"There is no table or folder to predict from. Provide at least one of: {expected}.")
-    roster = listed
-    for export, file in held:
-        roster = _extended(roster, file.ids, export.site or "")
     if not len(roster):
         raise UserError(f"No subject has a row or an image in {listing(f.origin for _, f in held)}. Add one.")
     notes = _conversions(opened)
-    if tables and len(roster) > len(listed):
-        others = some_ids(roster.ids[len(listed) :])
-        notes.append(f"Not in {tables[0].origin}, {UNLISTED}: {others}. {AS_TEXT}")
+    if origin and len(roster) > listed:
+        others = some_ids(roster.ids[listed:])
+        notes.append(f"Not in {origin}, {UNLISTED}: {others}. {AS_TEXT}")
     for export in exports[1:]:
         shared = any(
             file.site is None for each, file in held if each.site == export.site and not each.is_plain
@@ -139,7 +130,7 @@ def read_for_prediction(
             )
     wanted = np.ones(len(roster), bool) if only is None else rows_of(only, roster)
     allowed = ~roster.withheld & wanted[:, None]
-    cohort = _read(exports, study, FolderReader(source, roster), allowed, notes, {}, opened)
+    cohort = read_modalities(exports, study, FolderReader(source, roster), allowed, notes, {}, opened)
     if only is None:
         return cohort
     return replace(cohort.take(wanted), notes=tuple(n for n in cohort.notes if not n.endswith(UNHELD)))
@@ -155,65 +146,7 @@ def exports_for(source: Source, study: Protocol, mapping: SiteMapping | None) ->
     return [replace(export, exact=True) for export in exports_of(source, mapping, study.modalities)]
 
 
-def _open(export: Export, name: str, skipped: frozenset[str] = frozenset()) -> _Opened:
-    if export.kind(name) == "table":
-        return _Opened(export, export.tables(name, skipped))
-    if export.kind(name) == "genotypes":
-        return _Opened(export, open_genotypes(export, name, skipped))
-    return _Opened(export, open_folders(export, name, skipped))
-
-
-def _read(
-    exports: Sequence[Export],
-    study: Protocol,
-    images: FolderReader,
-    allowed: np.ndarray,
-    notes: list[str],
-    noise: Mapping[str, np.ndarray],
-    opened: Mapping[str, list[_Opened]] | None,
-) -> Cohort:
-    roster, values = images.roster, {}
-    members = [export.members(roster.sites, len(roster)) for export in exports]
-    present = np.zeros(allowed.shape, bool)
-    with Faults() as faults:
-        for index, (name, modality) in enumerate(study.modalities.items()):
-            parts = []
-            for at, export in enumerate(exports):
-                if (usable := allowed[:, index] & members[at]).any():
-                    with faults.gathering():
-                        found = opened[name][at] if opened else _open(export, name, _idle(roster, usable))
-                        if found.files:
-                            parts.append((found, usable))
-                        else:
-                            at_site = f" at {export.site}" if export.site else ""
-                            notes.append(
-                                f"There is no {export.describe(name)}, so no subject{at_site} has {name}."
-                            )
-            if modality.is_image and parts:
-                with faults.gathering():
-                    folders = [(folder, usable) for found, usable in parts for folder in found.files]
-                    values[name], remarks = images.read(name, folders, modality, noise.get(name))
-                    notes += remarks
-            for found, usable in () if modality.is_image else parts:
-                with faults.gathering():
-                    read = read_measurements if modality.kind == "table" else read_genotypes
-                    table, remarks = read(found.files, found.export.keys(name), modality, roster, usable)
-                    values[name] = np.where(usable[:, None], table, values[name]) if name in values else table
-                    notes += remarks
-            if name in values:
-                present[:, index] = ~np.isnan(values[name]).all(axis=1)
-        images.require_sound()
-    return Cohort(roster, values, present, tuple(dict.fromkeys(notes)), images.noised, images.paths)
-
-
-def _idle(roster: Roster, usable: np.ndarray) -> frozenset[str]:
-    """The sites where no subject may use a modality. Their files stay shut."""
-    if roster.sites is None or usable.all():
-        return frozenset()
-    return frozenset(map(fold, set(roster.sites) - set(roster.sites[usable]) - {""}))
-
-
-def _conversions(opened: Mapping[str, list[_Opened]]) -> list[str]:
+def _conversions(opened: Mapping[str, list[Opened]]) -> list[str]:
     """Only the user knows the units of a file that has the same names in the export and the plain layout."""
     return [
         f"{table.origin}: units are converted as in the mapping: {listing(map(table.title, table.units))}. "
@@ -225,9 +158,12 @@ def _conversions(opened: Mapping[str, list[_Opened]]) -> list[str]:
     ]
 
 
-def _no_subjects(study: Protocol) -> Roster:
+def _listed(exports: Sequence[Export], study: Protocol) -> tuple[Roster, str]:
+    """The subjects of `subjects.csv` and that file's name, or nobody and no name."""
+    if tables := subject_tables(exports, labelled=False):
+        return joined_roster(tables, lambda t: unlabelled_roster(t, list(study.modalities))), tables[0].origin
     text, codes = np.empty(0, object), np.empty(0, int)
-    return Roster(text, text, codes, None, codes, np.empty((0, len(study.modalities)), bool))
+    return Roster(text, text, codes, None, codes, np.empty((0, len(study.modalities)), bool)), ""
 
 
 def _with_left_out(roster: Roster, ids: np.ndarray) -> Roster:
@@ -240,6 +176,13 @@ def _with_left_out(roster: Roster, ids: np.ndarray) -> Roster:
         np.pad(roster.splits, (0, len(ids)), constant_values=UNASSIGNED),
         np.pad(roster.withheld, ((0, len(ids)), (0, 0)), constant_values=True),
     )
+
+
+def _with_ids_of(opened: Sequence[Opened], roster: Roster) -> Roster:
+    for each in opened:
+        for file in each.files:
+            roster = _extended(roster, file.ids, each.export.site or "")
+    return roster
 
 
 def _extended(roster: Roster, ids: np.ndarray, site: str) -> Roster:
