@@ -16,11 +16,14 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-import overhead
 from harness import CLOCKS, Bench, Skipped
+from parts import commands, flower, overhead, predict, scale, startup, steps
 
 FORMAT = 1
-PARTS = {"overhead": overhead.tables}
+PARTS = {
+    part.__name__.removeprefix("parts."): part.tables
+    for part in (startup, commands, steps, flower, overhead, scale, predict)
+}
 
 
 def main(words=None):

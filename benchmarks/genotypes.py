@@ -1,6 +1,6 @@
-"""Memory and CPU time on synthetic cohorts: ADNI's width of genotypes, and ten times the rows of tables.
+"""Memory and CPU time on a synthetic cohort with ADNI's width of genotypes.
 
-    python benchmarks/scale.py OUT [--parts bed,h5ad,rows]
+    python benchmarks/genotypes.py OUT [--parts bed,h5ad]
 
 Each run is `fedquilt simulate` in a process of its own, on one thread, for a fixed number of rounds.
 """
@@ -8,8 +8,6 @@ Each run is `fedquilt simulate` in a process of its own, on one thread, for a fi
 import argparse
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import h5py
@@ -17,9 +15,10 @@ import numpy as np
 import pandas as pd
 
 import fedquilt
-from fedquilt.simulations.synthetic import write_demo
+import measure
+from harness import as_options
 
-SUBJECTS, VARIANTS, ROWS, ROUNDS = 2_000, 387_639, (10_000, 100_000), 10
+SUBJECTS, VARIANTS, ROUNDS = 2_000, 387_639, 10
 SHIFTED_SHARE, FREQUENCIES, NO_CALL = 0.05, (0.3, 0.5), 0.01
 CODES = np.array([3, 2, 0, 1])  # PLINK's two bits for 0, 1 and 2 copies, and for no call
 
@@ -63,38 +62,21 @@ def write_genotypes(folder, form):
             matrix[:, start : start + len(block)] = np.array([0, 1, 2, np.nan], np.float32)[block.T]
 
 
-def measure(study, run):
-    settings = ["--set", f"training.rounds={ROUNDS}", "--set", "training.patience=0"]
-    command = [sys.executable, "-m", "fedquilt", "simulate", study, "--out", run, "--seed", "0", *settings]
-    child = subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"The run of {study} failed.")
+def simulate(study, run):
+    words = "--out", run, "--seed", 0, *as_options({"training.rounds": ROUNDS, "training.patience": 0})
+    cost = measure.command("simulate", study, *words, environment=os.environ | {"OMP_NUM_THREADS": "1"})
     auc = json.loads((run / "metrics.json").read_text())["test"]["auc"]
-    seconds, megabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6  # Linux counts in KiB
     print(
-        f"{run.name}: {seconds:.1f} CPU seconds, {megabytes:,.0f} MB at the peak, test AUC {auc:.3f}",
-        flush=True,
+        f"{run.name}: {cost.cpu_seconds:.1f} CPU s, {cost.megabytes:,.0f} MB at the peak, test AUC {auc:.3f}"
     )
-    return np.array([seconds, megabytes])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a new folder, with room for 3.5 GB")
-    parser.add_argument("--parts", default="bed,h5ad,rows")
+    parser.add_argument("--parts", default="bed,h5ad")
     given = parser.parse_args()
     for part in given.parts.split(","):
-        if part == "rows":
-            few, many = (
-                measure(write_demo(given.out / f"data-{n}", n), given.out / f"rows-{n}") for n in ROWS
-            )
-            print(
-                "Ten times the rows take {:.1f} times the time and {:.1f} times the memory".format(
-                    *many / few
-                )
-            )
-        else:
-            write_genotypes(given.out / f"data-{part}", part)
-            fedquilt.init(given.out / f"data-{part}", given.out / f"{part}.yaml")
-            measure(given.out / f"{part}.yaml", given.out / part)
+        write_genotypes(given.out / f"data-{part}", part)
+        fedquilt.init(given.out / f"data-{part}", given.out / f"{part}.yaml")
+        simulate(given.out / f"{part}.yaml", given.out / part)

@@ -1,7 +1,6 @@
 """Ray is only ever started by `ray_checks.py`, in a network namespace that has loopback alone."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,29 +10,18 @@ import pytest
 import fedquilt
 from fedquilt import UserError
 from fedquilt.simulations.cluster import divide, quiet_settings
+from isolation import namespace, quiet_environment
 from support import write_study
 
 TESTS = Path(__file__).parents[1]
-
-
-def isolated():
-    """The start of a command line that runs a program with no network but loopback."""
-    for options in ("--net",), ("--map-root-user", "--net"):
-        prefix = ["unshare", *options, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-        if shutil.which("unshare") and not subprocess.run([*prefix, "true"], capture_output=True).returncode:
-            return prefix
-    return pytest.skip("needs a network namespace")
 
 
 @pytest.mark.xdist_group("ray")  # one Ray at a time
 @pytest.mark.parametrize("check", ["one_machine", "cluster"])
 def test_ray_gives_the_local_engines_results(tmp_path, check):
     pytest.importorskip("ray")
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    quiet = {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    quiet["RAY_worker_niceness"] = "0"  # or a busy machine starves its workers
-    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | quiet
-    command = [*isolated(), sys.executable, TESTS / "ray_checks.py", check, tmp_path]
+    prefix, environment = namespace() or pytest.skip("needs a network namespace"), quiet_environment(tmp_path)
+    command = [*prefix, sys.executable, TESTS / "ray_checks.py", check, tmp_path]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-4000:]
 
