@@ -1,5 +1,7 @@
 """The command line: it parses, calls `commands`, and prints."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -172,6 +174,9 @@ def audit(
 
 
 def main() -> None:
+    # Torch's objects live to the end. Searching them for garbage, as it loads and at exit, takes a second.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
     try:
         app()
     except UserError as error:

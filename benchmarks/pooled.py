@@ -2,9 +2,9 @@
 
     python benchmarks/pooled.py STUDY [KEY=VALUE...]     # one study, in CPU seconds
 
-Both sides go from the files to a saved model and its test predictions, with their imports done. The pooled
-run asks each stage's questions of one table of all subjects, so its direct path takes as many gradients. Its
-core trains in a plain loop, for as many rounds as the simulation's did, and is validated as often:
+Both sides go from the files to a saved model and its test predictions, with their imports done and no page.
+The pooled run asks each stage's questions of one table of all subjects, so its direct path takes as many
+gradients. Its core trains in a plain loop, for as many rounds as the simulation's, and is validated as often:
 
 - `same` takes a step for each step of each site, on a batch of that site's subjects.
 - `joined` takes one step where the sites take one each, on a batch as large as theirs together.
@@ -28,6 +28,7 @@ from fedquilt.client.workspace import Workspace
 from fedquilt.reports.progress import Progress
 from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.fleet import Replies
+from fedquilt.server.run_folder import open_run
 from fedquilt.server.stages.training import TrainingStage
 from fedquilt.shared_models.metrics import metrics, tally
 from fedquilt.shared_models.networks.network import Network
@@ -35,9 +36,8 @@ from fedquilt.shared_models.networks.rows import Draws, Rows
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import load_study, parse_setting, vary
 from fedquilt.simulations.experiments.procedures import pool
-from fedquilt.simulations.launch import launch
 from fedquilt.simulations.partition import load_sites
-from fedquilt.simulations.run import test_probabilities
+from fedquilt.simulations.run import run_simulation, test_probabilities
 from harness import CLOCKS
 
 POOL = Policy("pool", smallest_group=1)
@@ -67,7 +67,8 @@ def compare(path, settings, out, clock):
 
 def simulation(study, out, clock):
     start, laps = clock(), Laps(clock)
-    run = launch(study, {}, out, 0, False, laps)
+    consortium = load_sites(study)
+    run = run_simulation(study, consortium, open_run(out, study, 0, consortium.fingerprint, False), laps)
     rounds = int((run.history["stage"] == TrainingStage.name).sum()) - 1  # the last only validates
     seconds, core = clock() - start, laps.seconds[TrainingStage.name]
     return {"seconds": seconds, "core": core, "rounds": rounds, "auc": run.metrics["test"]["auc"]}

@@ -3,7 +3,7 @@
 import importlib.util
 
 import measure
-from harness import SUBJECTS, Skipped, Table
+from harness import SUBJECTS, Skipped, Table, as_options
 from isolation import namespace, quiet_environment
 
 # FedAvg cannot fit the direct path, and stops at no best round.
@@ -22,12 +22,13 @@ def tables(bench):
         for label, study in map(bench.cohort, SUBJECTS):
             settings, run, folder = CORE_ALONE | schedule | bench.rounds(rounds), bench.fresh(), bench.fresh()
             folder.mkdir()
-            ours = measure.call("rounds:simulate", study, settings, run)
+            ours = measure.command("simulate", study, "--out", run, "--seed", 0, *as_options(settings))
+            running, auc = measure.call("rounds:simulate", study, settings, bench.fresh()).result
             plan = measure.call("rounds:prepare", study, settings, run, folder).result
             stock = measure.call(
                 "stock:simulate", *plan, prefix=prefix, environment=quiet_environment(folder)
             )
-            (running, auc), stock_auc = ours.result, measure.call("rounds:stock_auc", folder).result
+            stock_auc = measure.call("rounds:stock_auc", folder).result
             case = {"Cohort": label, "Rounds": plan[1], "Steps a round": steps}
             times.append(
                 case

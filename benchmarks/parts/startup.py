@@ -27,7 +27,12 @@ def tables(bench):
 
 
 def loaded(*words):
-    from fedquilt.cli import app
+    from fedquilt.cli import main
 
-    app(words, standalone_mode=False)
+    sys.argv[1:] = words
+    try:
+        main()
+    except SystemExit as end:
+        if end.code:
+            raise
     return ", ".join(name for name in HEAVY if name in sys.modules) or "none"

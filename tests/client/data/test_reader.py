@@ -7,9 +7,11 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
 
+from fedquilt.client.data import modalities, sources
 from fedquilt.client.data.reader import read_cohort, read_for_prediction, read_roster
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import vary
+from support import tiny_study, tiny_tables
 
 LABS = "subject_id,chol,fbs\n"
 WITHHOLDING = "subject_id,label,withheld\na,well,\nb,ill,labs\n"
@@ -123,3 +125,19 @@ def test_reading_imports_nothing_heavy():
         "assert not {'torch', 'flwr', 'sklearn', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_prediction_reads_each_modality_before_it_opens_the_next(monkeypatch):
+    study, tables, events = tiny_study(), tiny_tables(6), []
+    tables = {"labs": tables["labs"][:2], "scan": tables["scan"], "noise": tables["noise"]}
+
+    def noting(event, function):
+        return lambda *arguments: events.append(event) or function(*arguments)
+
+    monkeypatch.setattr(sources, "frame_table", noting("open", sources.frame_table))
+    monkeypatch.setattr(modalities, "read_measurements", noting("read", modalities.read_measurements))
+    cohort = read_for_prediction(tables, study)
+    assert events == ["open", "read"] * 3
+    assert cohort.roster.ids.tolist() == tables["noise"]["subject_id"].tolist()
+    assert cohort.values["labs"][:2, 0].tolist() == tables["labs"]["sugar"].tolist()
+    assert cohort.present[:, 0].tolist() == [True] * 2 + [False] * 4
