@@ -88,7 +88,7 @@ def check(study: Study | Path | str, *, settings: Settings | None = None) -> Ins
 
     study = _study(study, settings)
     consortium = load_sites(study, encode=False)
-    check_budgets(study, consortium.policies.values())
+    check_budgets(study, consortium.policies.values(), doubtful_only=True)
     return inspect(consortium, study)
 
 

@@ -11,6 +11,8 @@ from fedquilt.shared_models.privacy.plan import plan_for
 from fedquilt.shared_models.study import Study
 from fedquilt.shared_models.study.presets import with_defaults
 
+# With enough noise, RDP at its highest order bounds ε by less than this for every δ that a study may have.
+ATTAINABLE_FROM = 0.1
 # A private round is one gradient per site, and the coordinator sets the step size from the noise.
 IDLE_UNDER_PRIVACY = {
     "training": (
@@ -29,14 +31,23 @@ IDLE_UNDER_PRIVACY = {
 
 def capped(policy: Policy, study: Study) -> Policy:
     """A simulated site accepts its own study's budget, unless `simulation.epsilon_cap` says otherwise."""
-    budget = study.terms(policy.site).epsilon or (study.privacy.epsilon if study.privacy else 0)
-    return replace(policy, epsilon_cap=study.simulation.epsilon_cap or max(policy.epsilon_cap, budget))
+    own = max(policy.epsilon_cap, _budget(policy, study))
+    return replace(policy, epsilon_cap=study.simulation.epsilon_cap or own)
 
 
-def check_budgets(study: Study, policies: Iterable[Policy]) -> None:
-    """Refuse a budget that cannot be met, before a run's folder is made."""
+def _budget(policy: Policy, study: Study) -> float:
+    return study.terms(policy.site).epsilon or (study.privacy.epsilon if study.privacy else 0)
+
+
+def check_budgets(study: Study, policies: Iterable[Policy], doubtful_only: bool = False) -> None:
+    """Refuse a budget that cannot be met, before a run's folder is made.
+
+    The accountant brings torch with it. With `doubtful_only`, it is not asked about an ordinary budget.
+    """
     for policy in policies if study.privacy else ():
-        budget, cap = plan_for(study, policy.site).budget, capped(policy, study).epsilon_cap
+        budget, cap = _budget(policy, study), capped(policy, study).epsilon_cap
+        if budget < ATTAINABLE_FROM or not doubtful_only:
+            plan_for(study, policy.site)
         if budget > cap:
             raise UserError(
                 f"{policy.site} would refuse epsilon {budget:g}, which is past its cap of {cap:g}. "

@@ -87,7 +87,8 @@ def test_init_and_check_import_neither_torch_nor_flower(tmp_path):
     write_study(tmp_path / "data")
     script = (
         "import sys; from fedquilt.cli import app\n"
-        "for line in 'init data', 'check study.yaml --set privacy.epsilon=3': app(line.split(), standalone_mode=False)\n"
+        "for line in 'init data', 'check study.yaml', 'check study.yaml --set privacy.epsilon=3':\n"
+        "    app(line.split(), standalone_mode=False)\n"
         "print(sorted({'torch', 'flwr', 'scipy', 'matplotlib'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)

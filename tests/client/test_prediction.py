@@ -84,7 +84,7 @@ def test_batches_threads_and_sparse_routing_change_no_file(tiny_run, tmp_path, m
     tables["labs"] = tables["labs"][::2]
     whole = fedquilt.predict(tiny_run.model, tables)
     monkeypatch.setattr("fedquilt.client.prediction.SUBJECTS_AT_ONCE", 17)
-    monkeypatch.setattr("fedquilt.shared_models.networks.rows.SPARSE_FROM_SUBJECTS", 0)
+    monkeypatch.setattr("fedquilt.shared_models.networks.routing.SPARSE_FROM_SUBJECTS", 0)
     threads = torch.get_num_threads()
     torch.set_num_threads(3)
     try:

@@ -1,6 +1,10 @@
+import pytest
+
+import fedquilt
 from fedquilt.shared_models.study import parse_study
 from fedquilt.simulations.inspection import inspect
 from fedquilt.simulations.partition import load_sites
+from support import write_study
 
 TABLES = {
     "subjects": (
@@ -38,3 +42,8 @@ def test_counts_and_notes(tmp_path):
         "no modality to use: 1 at north.",
     ]
     assert all(part in note for part, note in zip(expected, found.notes, strict=True))
+
+
+def test_check_refuses_a_budget_that_no_noise_meets(tmp_path):
+    with pytest.raises(fedquilt.UserError, match="no amount of noise"):
+        fedquilt.check(write_study(tmp_path, {"privacy.epsilon": 0.005}))
