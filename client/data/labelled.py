@@ -9,7 +9,7 @@ import pandas as pd
 from fedquilt.client.data.cells import EMPTY_WORDS, MISSING, MISSING_WORDS, UNKNOWN, among, encode, nor_others
 from fedquilt.client.data.cohort import SPLITS, TEST, UNLABELLED, Cohort
 from fedquilt.client.data.matching import AS_TEXT, some_ids
-from fedquilt.client.data.numerals import decimal_mark, parse_numbers
+from fedquilt.client.data.numerals import decimal_mark, is_ambiguous, parse_numbers
 from fedquilt.client.data.reader import UNLISTED, exports_for, read_for_prediction
 from fedquilt.client.data.roster import label_column, one_spelling, site_names
 from fedquilt.client.data.sources import SUBJECTS, Export, Source
@@ -173,7 +173,13 @@ class _Columns:
             cells[self.cohort.roster.withheld.any(1)] = ""
         text = cells.astype(np.dtypes.StringDType())
         numbers = parse_numbers(text, decimal_mark([text], self.tables[0].delimiter))
-        if len(np.unique(numbers[np.isfinite(numbers)])) > MOST_LEVELS:
+        unsure = [cell for cell in pd.unique(cells[np.isnan(numbers)]) if is_ambiguous(cell)]
+        if len(np.unique(numbers[np.isfinite(numbers)])) + len(unsure) > MOST_LEVELS:
+            if unsure:
+                raise UserError(
+                    f"--by: {quoted(unsure[0])} in '{name}' is ambiguous: its separator may mark decimals or "
+                    "thousands. Save the file with one decimal mark and no thousands separators."
+                )
             if (stray := ~np.isfinite(numbers) & ~among(cells, MISSING_WORDS)).any():
                 subject = self.cohort.roster.ids[stray.argmax()]
                 raise UserError(

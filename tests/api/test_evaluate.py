@@ -135,6 +135,7 @@ def test_one_class_and_unlabelled_or_trained_on_subjects_are_noted(tiny_run, dat
         (lambda t: None, (), "'subjects' is missing"),
         (lambda t: t.assign(subject_id="x" + t["subject_id"]), (), "same ids"),
         (lambda t: t, "wart", "Did you mean 'ward'"),
+        (lambda t: t.assign(age=t["age"].map("1,0{}".format)), "age", "'1,020' in 'age' is ambiguous"),
         (lambda t: t, "subject_id", "has 200 values"),
         (lambda t: t.astype(str).replace({"age": {"33": "thirty"}}), "age", "for 's013' it is 'thirty'"),
     ],

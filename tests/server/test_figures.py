@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import fedquilt
-from fedquilt.client.answers import evaluation
+from fedquilt.client.answers import details, evaluation
+from fedquilt.client.answers.groups import Groups
 from fedquilt.client.prediction import fitted_network
 from fedquilt.client.workspace import Workspace
 from fedquilt.server.figures import run_figures
@@ -137,6 +138,18 @@ def test_a_withheld_matrix_still_gives_a_close_estimate(run, threshold):
     assert np.abs(ruled.details.decisions - decisions_in(exact.confusion)).max() <= 4
 
 
+def test_smoothed_margins_estimate_the_decisions_among_several_classes(run):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(4, size=400)
+    logits = rng.standard_normal((400, 4)) + 1.5 * np.eye(4)[labels]
+    tested = details.Tested(
+        None, Groups(np.arange(400), 10), logits, None, replace(run.model.fit, threshold=None)
+    )
+    for own in range(4):
+        for side in labels == own, labels != own:
+            assert tested.chosen(side, own) == pytest.approx((logits[side].argmax(1) == own).sum(), abs=2)
+
+
 def test_one_sites_small_cell_leaves_the_overall_figures(tmp_path):
     study = write_study(tmp_path, SETTINGS | {"simulation.smallest_group": 25}, tables())
     figures = run_figures(study, states(study)[-1])
@@ -149,23 +162,23 @@ def test_one_sites_small_cell_leaves_the_overall_figures(tmp_path):
 
 @pytest.mark.parametrize("smallest", [5, 10, 20, 40])
 def test_no_group_of_subjects_is_small_nor_any_difference_of_two(run, smallest):
-    details = released(run, tables(), smallest).details
-    sizes, (measured, reconstructed) = details.combinations[:, 0], details.evidence[:-1, 0].reshape(2, -1)
+    sent = released(run, tables(), smallest).details
+    sizes, (measured, reconstructed) = sent.combinations[:, 0], sent.evidence[:-1, 0].reshape(2, -1)
     has = np.arange(8)[:, None] >> np.arange(3) & 1
     assert np.array_equal(measured, sizes[:-1] @ has)  # so it tells nothing of the pooled subjects
-    lacking = details.evidence[-1, 0] - measured
-    uncovered = details.covered - details.coverage.sum(1)
+    lacking = sent.evidence[-1, 0] - measured
+    uncovered = sent.covered - sent.coverage.sum(1)
     groups = [
         sizes,
-        details.decisions.sum(2),
+        sent.decisions.sum(2),
         reconstructed,
         lacking - reconstructed,
-        details.coverage,
+        sent.coverage,
         uncovered,
     ]
     counts = np.concatenate([np.ravel(each) for each in groups])
     assert counts[counts > 0].min() >= smallest
-    assert sizes.sum() == details.decisions[0].sum()
+    assert sizes.sum() == sent.decisions[0].sum()
 
 
 def test_a_small_class_changes_no_byte_of_the_scores(run):
