@@ -86,6 +86,11 @@ def run_notes(metrics: Mapping[str, Any]) -> list[str]:
         )
         exact = " The figures above are exact, and outside the guarantee." if "released" in metrics else ""
         notes.append(f"{claim}{exact} privacy.txt has the statement.")
+    elif metrics["test"].get("estimated"):
+        notes.append(
+            "The test figures are estimates from smoothed sums. They leave out a class at any site where it "
+            "has fewer test patients than the smallest group."
+        )
     return notes
 
 

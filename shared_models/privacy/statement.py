@@ -15,7 +15,7 @@ NOT_COVERED = (
     "settings that were tuned on these patients",
     "how long a site takes to answer, and whether it runs out of memory",
     "floating-point rounding within a network, which the proof treats as exact",
-    "a simulation's exact outputs: the test metrics, subjects.csv and the data's hash in run.json",
+    "a simulation's exact outputs: the test metrics, figures.json, subjects.csv and the hash in run.json",
     "a patient's rows at another site or under another patient id: such a patient bears both budgets",
 )
 NOT_PRIVATE = (
