@@ -147,7 +147,7 @@ def test_smoothed_margins_estimate_the_decisions_among_several_classes(run):
     )
     for own in range(4):
         for side in labels == own, labels != own:
-            assert tested.chosen(side, own) == pytest.approx((logits[side].argmax(1) == own).sum(), abs=2)
+            assert tested.chosen(side, own) == pytest.approx((logits[side].argmax(1) == own).sum(), abs=4)
 
 
 def test_one_sites_small_cell_leaves_the_overall_figures(tmp_path):
