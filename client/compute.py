@@ -16,10 +16,10 @@ from fedquilt.shared_models.study import Protocol
 
 # A smaller network runs faster on one thread, and then gives the same bits on any number of cores.
 THREADS_FROM = 1_000_000
-NUMBERS_AT_ONCE = 2**18
+NUMBERS_AT_ONCE = 3 * 2**17
 MOST_SUBJECTS_AT_ONCE, MOST_WITHOUT_GRADIENTS = 512, 2048
 PIXELS_AT_ONCE = 2**20
-IMDR_ROOM = 4  # it keeps far fewer numbers per token than CERD
+IMDR_ROOM = 3  # it keeps far fewer numbers per token than CERD
 GPU_ROOM = 4
 
 

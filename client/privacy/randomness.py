@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from fedquilt.shared_models.networks.rows import Draws
 
 BLOCK = 2**15  # numbers at a time, so that the work stays in the cache
+_ZEROS = memoryview(bytes(8 * BLOCK))
 
 
 class Secure:
@@ -25,8 +26,11 @@ class Secure:
 
     def uniform(self, count: int) -> np.ndarray:
         """Float64 on a grid of 2**52 points inside (0, 1)."""
-        words = np.frombuffer(self._stream.update(bytes(8 * count)), dtype="<u8")
-        bits = words >> 12
+        buffer = np.empty(count + 2, dtype="<u8")  # the cipher asks for room for one more block
+        self._stream.update_into(
+            _ZEROS[: 8 * count] if count <= BLOCK else bytes(8 * count), buffer.view(np.uint8).data
+        )
+        bits = np.right_shift(buffer[:count], 12, out=buffer[:count])
         numbers = np.bitwise_or(bits, 0x3FF0000000000000, out=bits).view(np.float64)  # in [1, 2)
         return np.subtract(numbers, 1 - 2.0**-53, out=numbers)
 
@@ -41,7 +45,7 @@ class Secure:
             part = flat[start : start + BLOCK]
             noise = self.uniform(len(part) + len(part) % 2)
             radius, angle = torch.from_numpy(noise).chunk(2)  # Box and Muller, in place
-            radius.log_().mul_(-2 * deviation**2).sqrt_()
+            np.sqrt(radius.log_().mul_(-2 * deviation**2).numpy(), out=noise[: len(radius)])
             cosine = angle.mul_(2 * math.pi).cos()
             angle.sin_().mul_(radius)
             radius.mul_(cosine)

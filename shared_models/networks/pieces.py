@@ -19,7 +19,7 @@ class Pieces(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, shape: Shape, count: int, reach: float, gain: float) -> None:
+    def __init__(self, shape: Shape, count: int, reach: float, gain: float = 1.0) -> None:
         super().__init__()
         self.numbers = shape.numbers if count > 1 and shape.numbers <= MOST_NUMBERS else 0
         self.outputs = self.numbers * count
@@ -33,5 +33,5 @@ class Pieces(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[subjects, inputs] to [subjects, outputs]."""
-        pieces = (inputs[:, : self.numbers, None] - self.offset).clamp_(self.low, self.high).mul_(self.gain)
-        return pieces.flatten(1)
+        pieces = (inputs[:, : self.numbers, None] - self.offset).clamp_(self.low, self.high).flatten(1)
+        return pieces if self.gain == 1 else pieces.mul_(self.gain)

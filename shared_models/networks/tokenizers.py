@@ -32,7 +32,8 @@ class _Columns(nn.Module):
         super().__init__()
         self.strength = min(1.0, FULL_STRENGTH_INPUTS / shape.inputs)
         self.plain = Linear(name, shape.inputs, outputs, gain=0.5)
-        self.bins = Pieces(shape, bins, REACH, gain=self.strength * bins / (2 * REACH))
+        self.bins = Pieces(shape, bins, REACH)
+        self.bin_gain = self.strength * bins / (2 * REACH)
         if self.bins.outputs:
             self.fine = Linear(name, self.bins.outputs, outputs, bias=False)
             self.gate = Learned(name, (1,), bound=0.0)
@@ -41,9 +42,10 @@ class _Columns(nn.Module):
         hidden = self.plain(inputs * self.strength, rows)
         if not self.bins.outputs:
             return hidden
-        return hidden.addcmul(
-            self.fine(self.bins(inputs), rows), FIRST_BIN_GATE + BIN_GATE_PACE * self.gate(rows)
+        gate = (FIRST_BIN_GATE / BIN_GATE_PACE + self.gate.broadcast(rows).squeeze(0)) * (
+            BIN_GATE_PACE * self.bin_gain
         )
+        return hidden.addcmul(self.fine(self.bins(inputs), rows), gate)
 
 
 class DenseTokenizers(nn.Module):
@@ -61,7 +63,7 @@ class DenseTokenizers(nn.Module):
         self.second = Linear(names, self.hidden, settings.tokens * settings.width)
 
     def forward(self, batch: Batch, rows: Rows) -> Tensor:
-        nothing = self.second.weight.new_zeros(len(batch), self.hidden)
+        nothing = self.second.weight.new_zeros(()).expand(len(batch), self.hidden)
         layers = zip(self.first, batch.values, strict=True)
         hidden = torch.stack(
             [nothing if table is None else first(table, rows) for first, table in layers], dim=1

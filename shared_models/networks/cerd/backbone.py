@@ -14,6 +14,7 @@ from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings
 
 BALANCE_WEIGHT = 0.01
+SPARSE_FROM_PAIRS = 2048  # of a subject and a modality: from here, even small experts skip unwanted rows
 
 
 class Encoder(nn.Module):
@@ -66,7 +67,7 @@ class Experts(nn.Module):
         chosen = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, top, True)
         shares = scores.masked_fill(~chosen, -torch.inf).softmax(1)
 
-        routes = route(chosen, rows, self.sparse)
+        routes = route(chosen, rows, self.sparse or visible.numel() >= SPARSE_FROM_PAIRS)
         outputs = routes.table(self._apply_experts(routes.of_subjects(tokens), routes.rows))
         mixed = (outputs * shares[..., None, None]).sum(1)  # Eq. 8
         features = pooled + rows.dropout(mixed, self.settings.dropout)
@@ -76,4 +77,4 @@ class Experts(nn.Module):
 
     def _apply_experts(self, tokens: Tensor, rows: Rows) -> Tensor:
         """Pooling each modality's tokens before the last linear layer is exact, and cheaper."""
-        return self.narrow(mean_token(functional.gelu(self.widen(tokens, rows))), rows)
+        return self.narrow(functional.gelu(self.widen(tokens, rows)).mean(2), rows)
