@@ -18,8 +18,6 @@ from fedquilt.simulations.experiments.methods import METHODS
 from fedquilt.simulations.experiments.predictions import Predicted
 from fedquilt.simulations.experiments.trials import Trial
 
-RECORD, FORMAT = EXPERIMENT_RECORD, EXPERIMENT_FORMAT
-
 
 @dataclass(frozen=True)
 class ExperimentFolder:
@@ -48,7 +46,7 @@ class ExperimentFolder:
                 "runs that the two share and replace its tables."
             )
         record = {
-            "format": FORMAT,
+            "format": EXPERIMENT_FORMAT,
             **about,
             "methods": {trial.method: METHODS[trial.method].description for trial in trials},
             "varied": list(trials[0].varied),
@@ -59,7 +57,7 @@ class ExperimentFolder:
             "began_uncalibrated": self._began_uncalibrated() and not study.calibration.wanted,
             "trials": keys,
         }
-        write_json(self.path / RECORD, record)
+        write_json(self.path / EXPERIMENT_RECORD, record)
 
     def holds(self, trial: Trial) -> bool:
         return self._file(trial).is_file()
@@ -81,7 +79,11 @@ class ExperimentFolder:
         return first if first.is_file() else own
 
     def _record(self) -> dict[str, Any] | None:
-        return read_json(self.path / RECORD, FORMAT) if (self.path / RECORD).is_file() else None
+        return (
+            read_json(self.path / EXPERIMENT_RECORD, EXPERIMENT_FORMAT)
+            if (self.path / EXPERIMENT_RECORD).is_file()
+            else None
+        )
 
     def _began_uncalibrated(self) -> bool:
         return (record := self._record()) is not None and record.get("began_uncalibrated", True)
