@@ -18,18 +18,19 @@ from fedquilt.reports.terminal import training_notes
 from fedquilt.shared_models.figures import RunFigures, Step
 from fedquilt.shared_models.folders import NO_DATA, RUN_FORMAT, RUN_RECORD
 from fedquilt.shared_models.privacy import statement
+from fedquilt.shared_models.run_figures import FILE as FIGURES
 from fedquilt.shared_models.run_figures import METRICS, METRICS_FORMAT, load_figures
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.storage import read_json
 
 CHOSEN = "sites.json"
 LEARNING_PANEL = 310, 200
-KINDS = {"generator": "Generators", "expert": "Experts", "proxy": "Proxies", "tokenizer": "Tokenizers"}
+KINDS = {"generator": "Generators", "expert": "Experts", "tokenizer": "Tokenizers"}
 
 
 @dataclass(frozen=True)
 class Component:
-    label: tuple[str, ...]
+    label: str
     shares: dict[str, float]  # of its weight, by site
 
 
@@ -45,6 +46,7 @@ def run_page(folder: Path) -> str:
         statement=statement,
         figures=figures,
         record=record,
+        complete=(folder / FIGURES).is_file(),
         deployed=deployed,
         synthetic=is_synthetic(record["study"]),
         settings=settings(record["study"]),
@@ -73,19 +75,21 @@ def learning_curves(history: Sequence[Step]) -> dict[str, Markup]:
 
 def components(figures: RunFigures) -> Mapping[str, list[Component]]:
     """By kind. Every site that trains at all trains `shared`, so that is left out."""
-    found: dict[str, list[Component]] = {heading: [] for heading in KINDS.values()}
-    for component, weights in figures.trained.items():
-        kind, _, rest = component.partition("/")
-        if not rest:
-            continue
-        label: tuple[str, ...] = (f"Expert {rest}" if kind == "expert" else rest,)
-        if kind == "proxy":
-            modality, _, index = rest.rpartition("/")
-            label = modality, figures.classes[int(index)]
-        total = sum(weight for weight in weights.values() if weight > 0)
-        shares = {site: weight / total for site, weight in weights.items() if weight > 0}
-        found.setdefault(KINDS.get(kind, kind), []).append(Component(label, shares))
-    return {heading: each for heading, each in found.items() if each}
+    found: dict[str, list[Component]] = {}
+    for component in sorted(figures.trained, key=lambda name: name.startswith("tokenizer/")):
+        kind, _, label = component.partition("/")
+        heading = KINDS.get(kind, kind)
+        if kind == "expert":
+            label = f"Expert {label}"
+        elif kind == "proxy":
+            modality, _, index = label.rpartition("/")
+            heading, label = f"Proxies of {modality}", figures.classes[int(index)]
+        weights = {site: weight for site, weight in figures.trained[component].items() if weight > 0}
+        total = sum(weights.values())
+        if label:
+            shares = {site: weight / total for site, weight in weights.items()}
+            found.setdefault(heading, []).append(Component(label, shares))
+    return found
 
 
 def _command(seed: int | None, deployed: bool, folder: Path) -> str:

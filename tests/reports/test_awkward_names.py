@@ -68,7 +68,7 @@ def test_suppressed_withheld_and_absent_are_told_apart(browser, tiny_run, tmp_pa
         sites={"north": figures.sites["north"], "south": Performance()},
         combinations=(Combination(None, Performance()),),
         coverage={"north": north, "south": south},
-        trained={"proxy/labs/1": {"north": 30, "south": 10}, "generator/scan": {"north": 2}},
+        trained={"generator/scan": {"north": 2}, "proxy/labs/1": {"north": 30, "south": 10}},
         evidence=(Evidence("scan", "reconstructed", 12, 0.25),),
     )
     save_figures(released, run)
@@ -81,8 +81,8 @@ def test_suppressed_withheld_and_absent_are_told_apart(browser, tiny_run, tmp_pa
         "Small groups are suppressed",
         "south \N{EN DASH} \N{EN DASH}",
         "north 25 of 40 5 withheld 10 absent Absent Withheld by site policy",
-        "south Unknown count not released Withheld by patients Withheld by the study's terms",
-        "Generators scan 100% Proxies labs, ill 75% 25%",
+        "south Allowed count suppressed None some withheld by patients Withheld by the study's terms",
+        "Generators scan 100% Proxies of labs ill 75% 25%",
         "scan reconstructed 0.25",
     ):
         assert words in text

@@ -66,7 +66,7 @@ def test_a_failure_to_draw_loses_no_run(tiny_run, run, monkeypatch):
         ("run.json", "{", "damaged"),
         ("run.json", json.dumps({"format": 1}), "damaged"),
         ("run.json", json.dumps({"format": 99}), "Upgrade"),
-        ("history.csv", "", "damaged"),
+        ("figures.json", json.dumps({"format": 1}), "damaged"),
     ],
 )
 def test_a_folder_that_cannot_be_reported_is_refused(run, file, content, words):
