@@ -16,6 +16,7 @@ EMPTY_WORDS = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"})
 MISSING_WORDS = EMPTY_WORDS | {"none"}
 LARGEST = 1e15
 MISSING, UNKNOWN = -1, -2
+_NAMES_COMPARED = 8  # finding a few names as they are spelt is quicker than hashing every cell
 
 
 def distinct(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -47,9 +48,17 @@ def encode(
     declared = dict.fromkeys(missing, MISSING) | {name: code for code, name in enumerate(names)}
     by_text = dict.fromkeys(empty, MISSING) | {fold(name): code for name, code in declared.items()}
     by_value = {meaning(name): code for name, code in declared.items()}
-    codes, found = distinct(cells)
-    known = [by_text.get(fold(cell), by_value.get(meaning(cell), UNKNOWN)) for cell in found]
-    return np.array(known, int)[codes]
+
+    def code_of(cell: str) -> int:
+        return by_text.get(fold(cell), by_value.get(meaning(cell), UNKNOWN))
+
+    known, rest = np.empty(len(cells), int), np.ones(len(cells), bool)
+    for name in names[:_NAMES_COMPARED]:
+        same = cells == name
+        known[same], rest = code_of(name), rest & ~same
+    codes, found = distinct(cells[rest])
+    known[rest] = np.array(list(map(code_of, found)), int)[codes]
+    return known
 
 
 def read_values(table: Table, columns: Mapping[str, Column], faults: Faults) -> tuple[np.ndarray, list[str]]:
