@@ -38,7 +38,7 @@ def as_words(options):
 
 
 def tables(bench):
-    sizes, rounds = [max(bench.size(n), WARM_UP_SUBJECTS) for n in SUBJECTS], bench.rounds(ROUNDS)
+    sizes, rounds = SUBJECTS[: 1 if bench.quick else None], bench.rounds(ROUNDS)
     studies = [(bench.synthetic(size), bench.fresh(), size) for size in (WARM_UP_SUBJECTS, *sizes)]
     functions = measure.call("parts.commands:time_functions", studies, rounds).result
     for (study, _, size), seconds in zip(studies[1:], functions[1:], strict=True):
