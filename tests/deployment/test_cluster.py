@@ -91,13 +91,13 @@ def charges(ledger, study):
 
 def assert_whole(cluster, study, result):
     """Every round once and with both sites, and one reservation with one charge for each release."""
-    assert result.history["round"].tolist() == [1, 2, 3, 4, 5, 6, 7]
+    assert result.history["round"].tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
     assert set(result.history["left_out"]) == {""}
     for site in SITES:
         runs = [run for run in cluster.home(site).ledger.runs() if run.study == study.name]
-        assert [(run.epsilon, run.charges) for run in runs] == [(1, 6)]
+        assert [(run.epsilon, run.charges) for run in runs] == [(1, 7)]
         sent = {(entry.round, entry.sent) for entry in releases(cluster, site, study)}
-        assert sorted(number for number, _ in sent) == [2, 3, 4, 5, 6, 7]  # so noise was never drawn twice
+        assert sorted(number for number, _ in sent) == [2, 3, 4, 5, 6, 7, 8]  # so noise was never drawn twice
 
 
 def test_the_model_is_a_simulations_and_each_site_can_predict_with_it(cluster, approved, tmp_path):
