@@ -60,7 +60,9 @@ def lose_a_worker(study):
     actor = client_app_actor().remote()
     ray.kill(actor)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(on_ray, "ray_grid", lambda recipes, *_: nullcontext(on_ray.RayGrid(recipes, [actor], 1)))
+        patch.setattr(
+            on_ray, "ray_grid", lambda recipes, *_: nullcontext(on_ray.RayGrid(recipes, [actor], 1))
+        )
         federate(Coordinator(study, 0), load_sites(study), engine="ray")
 
 

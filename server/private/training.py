@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from fedquilt.server.fleet import Replies
-from fedquilt.server.optimiser import Optimiser, running_average
+from fedquilt.server.optimiser import Optimiser
 from fedquilt.server.own_rule import OwnRule
 from fedquilt.server.private.weighting import Voice, voices, weights_of
-from fedquilt.server.stages.stage import Aggregating, Outcome
+from fedquilt.server.stages.descent import Descending, Descent
+from fedquilt.server.stages.stage import Outcome
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.networks.contract import Batch, can_train
@@ -40,20 +41,11 @@ CORE_BESIDE_DIRECT = Pace(walk=0.03, most=1.0)
 CORE_ALONE = Pace(walk=0.3, most=10.0)
 
 
-@dataclass(frozen=True)
-class NoisyDescent:
-    optimiser: Optimiser
-    averaged: np.ndarray
-    done: int = 0
-
-
-class PrivateTraining(Aggregating[NoisyDescent, Gradient]):
+class PrivateTraining(Descending[Descent, Gradient]):
     """The direct path and the core train together. There is no early stopping, which would cost privacy."""
 
-    name = "training"
-    work = NoisyDescent
+    work = Descent
     answer = Gradient
-    taught = False
 
     @property
     def most_rounds(self) -> int:
@@ -62,20 +54,13 @@ class PrivateTraining(Aggregating[NoisyDescent, Gradient]):
     def weights(self, findings: Findings) -> dict[str, float]:
         return weights_of(voices(self.protocol, findings, AskGradient))
 
-    def begin(self, findings: Findings) -> NoisyDescent:
-        return NoisyDescent(Optimiser(findings.fit.weights), findings.fit.weights)
+    def begin(self, findings: Findings) -> Descent:
+        return Descent(Optimiser(findings.fit.weights), findings.fit.weights)
 
-    def ask(self, findings: Findings, work: NoisyDescent) -> AskGradient:
-        return AskGradient(
-            findings.fit.scalings,
-            work.optimiser.weights,
-            BLEND,
-            findings.fit.weights if self.taught else None,
-        )
+    def ask(self, findings: Findings, work: Descent) -> AskGradient:
+        return AskGradient(findings.fit.scalings, work.optimiser.weights, BLEND, self.teacher(findings))
 
-    def advance(
-        self, findings: Findings, work: NoisyDescent, replies: Replies[Gradient]
-    ) -> Outcome[NoisyDescent]:
+    def advance(self, findings: Findings, work: Descent, replies: Replies[Gradient]) -> Outcome[Descent]:
         speakers = voices(self.protocol, findings, AskGradient)
         heard = [voice for site, voice in speakers.items() if site not in replies.left_out]
         sums = (
@@ -84,12 +69,10 @@ class PrivateTraining(Aggregating[NoisyDescent, Gradient]):
             else self._ruled(self.rule, speakers, replies, work.done + 1)
         )
         changes = {name: -self._step_size(name, heard) * total for name, total in sums.items()}
-        components, federation = self.network.components, self.protocol.federation
-        optimiser = work.optimiser.step(components.join(changes), components.mask(changes), federation)
-        averaged = running_average(work.averaged, optimiser.weights, AVERAGING, work.done)
-        if work.done + 1 < self.most_rounds:
-            return Outcome(findings, NoisyDescent(optimiser, averaged, work.done + 1))
-        return Outcome(self._centred(findings.with_fit(weights=averaged, blend=BLEND)))
+        work = self.stepped(work, changes, AVERAGING)
+        if work.done < self.most_rounds:
+            return Outcome(findings, work)
+        return Outcome(self._centred(findings.with_fit(weights=work.averaged, blend=BLEND)))
 
     @staticmethod
     def _ruled(rule: OwnRule, speakers: dict[str, Voice], replies: Replies[Gradient], number: int) -> Arrays:

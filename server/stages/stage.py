@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from fedquilt.server.fleet import Answer, Replies
-from fedquilt.server.own_rule import OwnRule
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.payloads import Question
 from fedquilt.shared_models.study import Protocol
-from fedquilt.shared_models.study.own import Own
 
 Work = TypeVar("Work")
 
@@ -98,13 +96,3 @@ class Opening(OneRound[Answer]):
     @abstractmethod
     def admit(self, findings: Findings, answers: Mapping[str, Answer], refused: Collection[str]) -> Findings:
         """Take in these sites' answers, at any point of the run."""
-
-
-class Aggregating(Stage[Work, Answer]):
-    """A stage whose rounds end in a step. A user's own rule needs each site's answer, and no other does."""
-
-    def __init__(self, protocol: Protocol, network: Network) -> None:
-        super().__init__(protocol, network)
-        rule = protocol.federation.aggregation
-        self.rule = OwnRule(rule) if isinstance(rule, Own) else None
-        self.by_site = self.rule is not None

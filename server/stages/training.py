@@ -5,23 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedquilt.server.fleet import Replies
-from fedquilt.server.optimiser import Optimiser, running_average
-from fedquilt.server.stages.stage import Aggregating, Outcome
+from fedquilt.server.optimiser import Optimiser
+from fedquilt.server.stages.descent import Descending, Descent
+from fedquilt.server.stages.stage import Outcome
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.packing import Arrays
 from fedquilt.shared_models.payloads import AskUpdate, Update
 
 
-@dataclass(frozen=True)
-class Descent:
-    optimiser: Optimiser
-    averaged: np.ndarray
+@dataclass(frozen=True, kw_only=True)
+class Validated(Descent):
     best: np.ndarray
-    squares: np.ndarray | None
+    squares: np.ndarray | None  # the sites' mean squared gradients, for RMSprop
     best_loss: float = np.inf
     best_round: int = 0
     validated: int = 0  # how many subjects `best_loss` was measured on
-    done: int = 0
 
 
 def mean_changes(total: Update, aggregation: str) -> Arrays:
@@ -33,24 +31,22 @@ def mean_changes(total: Update, aggregation: str) -> Arrays:
     }
 
 
-class TrainingStage(Aggregating[Descent, Update]):
+class TrainingStage(Descending[Validated, Update]):
     """Each round also validates the weights that the last one left, so a closing round only validates."""
 
-    name = "training"
-    work = Descent
+    work = Validated
     answer = Update
-    taught = False
 
     @property
     def most_rounds(self) -> int:
         return self.protocol.training.rounds + 1
 
-    def begin(self, findings: Findings) -> Descent:
+    def begin(self, findings: Findings) -> Validated:
         weights = findings.fit.weights
         squares = np.zeros_like(weights) if self.protocol.training.optimiser == "rmsprop" else None
-        return Descent(Optimiser(weights), weights, weights, squares)
+        return Validated(Optimiser(weights), weights, best=weights, squares=squares)
 
-    def ask(self, findings: Findings, work: Descent) -> AskUpdate:
+    def ask(self, findings: Findings, work: Validated) -> AskUpdate:
         settings = self.protocol.training
         return AskUpdate(
             findings.fit.scalings,
@@ -60,10 +56,10 @@ class TrainingStage(Aggregating[Descent, Update]):
             steps=settings.local_steps if work.done < settings.rounds else 0,
             steps_so_far=settings.local_steps * work.done,
             warming_up=work.done < settings.warmup_rounds,
-            teacher=findings.fit.weights if self.taught else None,
+            teacher=self.teacher(findings),
         )
 
-    def advance(self, findings: Findings, work: Descent, replies: Replies[Update]) -> Outcome[Descent]:
+    def advance(self, findings: Findings, work: Validated, replies: Replies[Update]) -> Outcome[Validated]:
         settings, total = self.protocol.training, replies.total
         loss = total.loss / total.subjects if total.subjects else None
         validated = total.validation_subjects
@@ -92,23 +88,17 @@ class TrainingStage(Aggregating[Descent, Update]):
             trained[site] = trained.get(site, 0) + own
         return replace(findings, trained=trained)
 
-    def _step(self, work: Descent, replies: Replies[Update]) -> Descent:
-        federation, components = self.protocol.federation, self.network.components
-        total = replies.total
+    def _step(self, work: Validated, replies: Replies[Update]) -> Validated:
+        components, total = self.network.components, replies.total
         if self.rule is None:
-            changes = mean_changes(total, federation.aggregation)
+            changes = mean_changes(total, self.protocol.federation.aggregation)
         else:
             sent = {site: (own.changes, own.weights) for site, own in replies.by_site.items()}
             changes = self.rule.changes(sent, work.done + 1)
-        trained = components.mask(changes)
-        optimiser = work.optimiser.step(components.join(changes), trained, federation)
         if work.squares is not None:
             squares = components.join({name: total.squares[name] / total.weights[name] for name in changes})
-            work = replace(work, squares=np.where(trained, squares, work.squares))
-        averaged = running_average(
-            work.averaged, optimiser.weights, self.protocol.training.averaging, work.done
-        )
-        return replace(work, optimiser=optimiser, averaged=averaged, done=work.done + 1)
+            work = replace(work, squares=np.where(components.mask(changes), squares, work.squares))
+        return self.stepped(work, changes, self.protocol.training.averaging)
 
 
 class StudentStage(TrainingStage):
