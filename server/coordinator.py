@@ -8,11 +8,13 @@ import numpy as np
 
 from fedquilt.server.asking import Round
 from fedquilt.server.fleet import Fleet
-from fedquilt.server.private.survey import PrivateCensus, PrivateScaling
+from fedquilt.server.private.census import PrivateCensus
+from fedquilt.server.private.survey import PrivateScaling
 from fedquilt.server.private.training import PrivateStudent, PrivateTraining
 from fedquilt.server.stages import closing, scaling
 from fedquilt.server.stages.agree import Agree
 from fedquilt.server.stages.calibration import Calibrate, Threshold
+from fedquilt.server.stages.census import CensusStage
 from fedquilt.server.stages.direct import DirectStage
 from fedquilt.server.stages.stage import Stage
 from fedquilt.server.stages.training import StudentStage, TrainingStage
@@ -28,16 +30,16 @@ def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
     calibrating: list[type[Stage[Any, Any]]] = [Calibrate] * (study.calibration.method != "none")
     calibrating += [Threshold] * bool(study.calibration.sensitivity)
     if study.privacy:
-        survey = [PrivateScaling] * bool(histogram_rounds(study))
+        histograms = [PrivateScaling] * bool(histogram_rounds(study))
         return [
             Agree,
             PrivateCensus,
-            *survey,
+            *histograms,
             *[PrivateTraining, PrivateStudent][: study.model.stages],
             *calibrating,
             closing.Test,
         ]
-    kinds: list[type[Stage[Any, Any]]] = [Agree, scaling.CensusStage, scaling.Quartiles, scaling.Standardise]
+    kinds: list[type[Stage[Any, Any]]] = [Agree, CensusStage, scaling.Quartiles, scaling.Standardise]
     if network.direct:
         kinds.append(DirectStage)
     if network.core:

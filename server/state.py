@@ -28,6 +28,11 @@ class Findings:
         pairs = zip(protocol.modalities, self.terms[site].modalities, strict=True)
         return tuple(name for name, has in pairs if has)
 
+    def counted(self) -> Census:
+        """The census of all sites together."""
+        parts = zip(*(vars(each).values() for each in self.census.values()), strict=True)
+        return Census(*(np.sum(part, axis=0) for part in parts))
+
     def with_together(self, protocol: Protocol, together: np.ndarray) -> Self:
         """Once there are scalings, a modality without one is never trained, and so meets no other."""
         scaled = [name in self.fit.scalings or not self.fit.scalings for name in protocol.modalities]

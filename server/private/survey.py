@@ -1,18 +1,17 @@
-"""Site sizes and scaling, from noised counts."""
+"""Scaling from the study's ranges, and from noised histograms."""
 
 import math
-from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from fedquilt.server.fleet import Replies
-from fedquilt.server.private.weighting import mechanisms, voices, weights_of
+from fedquilt.server.private.weighting import voices, weights_of
 from fedquilt.server.stages.scaling import SPREAD_PER_IQR, Zoom, quantile
-from fedquilt.server.stages.stage import Opening, Outcome, Stage
+from fedquilt.server.stages.stage import Outcome, Stage
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.inputs import FLAG_DEVIATION, SQUASH_LIMIT, Scaling, Shape
-from fedquilt.shared_models.payloads import AskClassCounts, AskColumnCounts, ClassCounts, ColumnCounts
+from fedquilt.shared_models.payloads import AskColumnCounts, ColumnCounts
 from fedquilt.shared_models.privacy.plan import counted_columns, histogram_rounds
 from fedquilt.shared_models.study import Modality
 
@@ -29,57 +28,6 @@ LEAST_DEVIATION = 0.4
 FEATURE_CENTRE, FEATURE_MEANS_DEVIATION, FEATURE_DEVIATION = 0.75, 0.55, 0.4
 # Hashed genotypes have random signs, and about half of their mean square differs between subjects.
 GENOTYPE_DEVIATION = 0.7
-
-
-class PrivateCensus(Opening[ClassCounts]):
-    name = "census"
-    answer = ClassCounts
-
-    def weights(self, findings: Findings) -> dict[str, float]:
-        return dict.fromkeys(mechanisms(self.protocol, findings, AskClassCounts), 1.0)
-
-    def question(self, findings: Findings) -> AskClassCounts:
-        return AskClassCounts()
-
-    def conclude(self, findings: Findings, replies: Replies[ClassCounts]) -> Findings:
-        classes = np.zeros(len(self.protocol.classes))
-        for site, mechanism in mechanisms(self.protocol, findings, AskClassCounts).items():
-            if answer := replies.by_site.get(site):
-                size = _size(answer.classes.sum(), mechanism.noise)
-                classes += answer.classes * size / (size + mechanism.noise**2)
-        prior = np.log(classes.clip(min=max(0.01 * classes.sum(), 1e-9)))
-        return super().conclude(findings.with_fit(prior=prior), replies)
-
-    def awaits(self, findings: Findings, site: str) -> bool:
-        return site not in findings.patients and self.protocol.terms(site).role == "train"
-
-    def admit(
-        self, findings: Findings, answers: Mapping[str, ClassCounts], refused: Collection[str]
-    ) -> Findings:
-        """A site that will not repeat its counts is taken to be small. One that comes after the census can
-        add a modality only where the study's ranges give its scaling.
-        """
-        patients, scalings, on_time = (
-            dict(findings.patients),
-            dict(findings.fit.scalings),
-            not findings.patients,
-        )
-        together = np.zeros_like(findings.fit.together)
-        for site, mechanism in mechanisms(self.protocol, findings, AskClassCounts).items():
-            if site in answers or site in refused:
-                size = _size(answers[site].classes.sum() if site in answers else 0, mechanism.noise)
-                patients[site] = float(self.protocol.terms(site).patients or size)
-                together |= np.outer(findings.terms[site].modalities, findings.terms[site].modalities)
-        for (name, modality), held in zip(self.protocol.modalities.items(), together.diagonal(), strict=True):
-            if held and name not in scalings and (on_time or not len(_counted_numbers(modality))):
-                scalings[name] = declared_scaling(modality)
-        counted = replace(findings, patients=dict(sorted(patients.items()))).with_fit(scalings=scalings)
-        return counted.with_together(self.protocol, together)
-
-
-def _size(count: float, noise: float) -> float:
-    """A count that is lost in its noise says only that the site is no larger than that."""
-    return max(float(count), noise, 1.0)
 
 
 def declared_scaling(modality: Modality) -> Scaling:
@@ -122,11 +70,8 @@ class PrivateScaling(Stage[Zoom, ColumnCounts]):
         return AskColumnCounts(work.edges)
 
     def advance(self, findings: Findings, work: Zoom, replies: Replies[ColumnCounts]) -> Outcome[Zoom]:
-        heard = [
-            v
-            for s, v in voices(self.protocol, findings, AskColumnCounts).items()
-            if s not in replies.left_out
-        ]
+        speakers = voices(self.protocol, findings, AskColumnCounts)
+        heard = [voice for site, voice in speakers.items() if site not in replies.left_out]
         edges, scalings = dict(work.edges), dict(findings.fit.scalings)
         noises = {
             name: math.hypot(*(v.weight * v.noise for v in heard if name in v.modalities))
@@ -182,7 +127,7 @@ def _with_numbers(scaling: Scaling, modality: Modality, edges: np.ndarray, count
     mean = np.average(squashed, axis=1, weights=counts)
     deviation = np.sqrt(np.average((squashed - mean[:, None]) ** 2, axis=1, weights=counts))
     fitted = Scaling(*(array.copy() for array in vars(scaling).values()))
-    at = _counted_numbers(modality)
+    at = counted_numbers(modality)
     fitted.centre[at], fitted.spread[at], fitted.mean[at] = median, spread, mean
     fitted.gain[at] = 1 / deviation.clip(min=LEAST_DEVIATION)
     return fitted
@@ -201,7 +146,7 @@ def _with_flags(
     bins = np.concatenate([np.full(len(numbers), numbers.shape[1]), levels + 1])
     total = max(float(np.average(totals, weights=1 / bins)), 1e-9)
     at = np.concatenate(
-        [shape.numbers + _counted_numbers(modality), np.arange(shape.inputs - levels.sum(), shape.inputs)]
+        [shape.numbers + counted_numbers(modality), np.arange(shape.inputs - levels.sum(), shape.inputs)]
     )
     shares = (np.concatenate([numbers[:, -1], *(group[:-1] for group in groups)]) / total).clip(0, 1)
     mean = scaling.mean.copy()
@@ -216,6 +161,6 @@ def _with_features(scaling: Scaling, sums: np.ndarray, noise: float, done: int) 
     return replace(scaling, centre=scaling.centre + trust * (sums[:-1] * per_subject - scaling.centre))
 
 
-def _counted_numbers(modality: Modality) -> np.ndarray:
+def counted_numbers(modality: Modality) -> np.ndarray:
     """Where the numbers without a range stand among all of a modality's numbers."""
     return np.flatnonzero([not column.range for column in modality.columns.values() if not column.levels])

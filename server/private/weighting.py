@@ -30,14 +30,12 @@ def voices(protocol: Protocol, findings: Findings, question: type[Question]) -> 
     That variance is the noise over the whole run, and the spread of the site's own patients. Where noise
     is slight the weights are equal, as in pooled training: a sum already grows with its site's size.
     """
-    found = {}
+    found, columns = {}, count_columns(protocol)
     for site, mechanism in mechanisms(protocol, findings, question).items():
         if site not in findings.patients:
             continue
         patients = findings.patients[site]
-        variance = (mechanism.noise / mechanism.rate) ** 2 / mechanism.count + patients / count_columns(
-            protocol
-        )
+        variance = (mechanism.noise / mechanism.rate) ** 2 / mechanism.count + patients / columns
         found[site] = Voice(patients / variance, patients, mechanism.noise, findings.declared(protocol, site))
     return found
 

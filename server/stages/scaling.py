@@ -1,17 +1,16 @@
-"""Counting the subjects, and fitting the scaling from summed histograms and moments."""
+"""Fitting the scaling from summed histograms and moments."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedquilt.server.fleet import Replies
-from fedquilt.server.stages.stage import OneRound, Opening, Outcome, Stage
+from fedquilt.server.stages.stage import OneRound, Outcome, Stage
 from fedquilt.server.state import Findings
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.inputs import FLAG_DEVIATION, Scaling, Shape
 from fedquilt.shared_models.packing import Arrays
-from fedquilt.shared_models.payloads import AskCensus, AskHistograms, AskMoments, Census, Histograms, Moments
+from fedquilt.shared_models.payloads import AskHistograms, AskMoments, Histograms, Moments
 
 POWERS = 4.0 ** np.arange(-30, 31)
 FIRST_EDGES = np.concatenate([-POWERS[::-1], [0], POWERS])
@@ -20,31 +19,6 @@ ZOOM_EDGES = 65
 SPREAD_PER_IQR = 1.5 / 1.35
 SPREAD_PER_DISTANCE = 4.0
 LEAST_DEVIATION = 1e-6
-
-
-class CensusStage(Opening[Census]):
-    name = "census"
-    answer = Census
-
-    def question(self, findings: Findings) -> AskCensus:
-        return AskCensus()
-
-    def conclude(self, findings: Findings, replies: Replies[Census]) -> Findings:
-        # Sites hide their small classes, and absent ones may hold the rest.
-        classes, subjects = replies.total.classes, replies.total.splits[0]
-        if np.count_nonzero(classes) == 1 and classes.sum() == subjects and not replies.left_out:
-            raise UserError("The training subjects that have a modality hold fewer than two classes.")
-        return super().conclude(findings, replies)
-
-    def awaits(self, findings: Findings, site: str) -> bool:
-        return site not in findings.census
-
-    def admit(self, findings: Findings, answers: Mapping[str, Census], refused: Collection[str]) -> Findings:
-        census = dict(sorted({**findings.census, **answers}.items()))
-        classes = np.sum([each.classes for each in census.values()], axis=0)
-        together = np.sum([each.together for each in census.values()], axis=0) > 0
-        counted = replace(findings, census=census).with_fit(prior=np.log(classes + 0.5))
-        return counted.with_together(self.protocol, together)
 
 
 @dataclass(frozen=True)
@@ -75,7 +49,7 @@ class Quartiles(Stage[Zoom, Histograms]):
         return AskHistograms(work.edges)
 
     def advance(self, findings: Findings, work: Zoom, replies: Replies[Histograms]) -> Outcome[Zoom]:
-        holders = np.sum([each.together.diagonal() for each in findings.census.values()], axis=0)
+        holders = findings.counted().together.diagonal()
         held = [name for name, count in zip(self.protocol.modalities, holders, strict=True) if count]
         # A modality whose holders all miss a round keeps what the rounds before found.
         edges, scalings = dict(work.edges), dict(findings.fit.scalings)
@@ -101,8 +75,7 @@ class Quartiles(Stage[Zoom, Histograms]):
                 "No site sent a histogram of any modality. Check that the sites which hold the data are "
                 "connected, and have more training patients than their smallest group."
             )
-        together = np.sum([each.together for each in findings.census.values()], axis=0) > 0
-        return Outcome(findings.with_together(self.protocol, together))
+        return Outcome(findings.with_together(self.protocol, findings.counted().together > 0))
 
 
 def quantile(
