@@ -9,11 +9,10 @@ import httpx
 
 from fedquilt.client.hospital.home import SETTINGS, SiteHome
 from fedquilt.deployment import keys
-from fedquilt.deployment.flower.envelope import VERSION_HEADER
-from fedquilt.deployment.flower.supernode import VERSION, Client, Route
+from fedquilt.deployment.flower.supernode import Client, Route
 from fedquilt.deployment.papers import INVITE, REQUEST, Invite
-from fedquilt.deployment.presence import mismatch
 from fedquilt.deployment.site_keys import KEY, proxy_for, trust_for, trust_for_proxy
+from fedquilt.deployment.versions import VERSION, VERSION_HEADER, mismatch
 from fedquilt.shared_models.errors import UserError, plain
 
 

@@ -42,8 +42,3 @@ class Presence:
             return OFFLINE
         silence = self.silence
         return AWAITED if silence is None else CONNECTED if silence < QUIET_SECONDS else SILENT
-
-
-def mismatch(site: str | None, coordinator: str) -> str | None:
-    differs = site not in (None, coordinator)
-    return f"it runs FedQuilt {site}, and the coordinator runs {coordinator}" if differs else None

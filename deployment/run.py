@@ -13,9 +13,9 @@ from fedquilt.client.data.writing import write_table
 from fedquilt.deployment.control import Control, Status
 from fedquilt.deployment.folders import alone
 from fedquilt.deployment.grid import LinkGrid
-from fedquilt.deployment.presence import mismatch
 from fedquilt.deployment.server_home import ServerHome
 from fedquilt.deployment.survey import members, settled_status
+from fedquilt.deployment.versions import mismatch
 from fedquilt.reports.reporting import report_if_possible
 from fedquilt.server.app import server_app
 from fedquilt.server.conduct import Reporter, Result, keeper, result_of

@@ -19,13 +19,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from fedquilt.deployment.control import SITE_ERROR, SiteStatus, Status, socket_path
-from fedquilt.deployment.flower.envelope import VERSION_HEADER
-from fedquilt.deployment.flower.link import VERSION, Ask, Link
+from fedquilt.deployment.flower.link import Ask, Link
 from fedquilt.deployment.flower.superlink import superlink_app
 from fedquilt.deployment.folders import alone, require_private
 from fedquilt.deployment.gate import Gate
 from fedquilt.deployment.keys import fingerprint
 from fedquilt.deployment.server_home import CERTIFICATE, SETTINGS, SOCKET, ServerHome
+from fedquilt.deployment.versions import VERSION, VERSION_HEADER
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.storage import PRIVATE_FILE
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 
 import pandas as pd
 
@@ -10,6 +9,7 @@ from fedquilt.deployment import keys
 from fedquilt.deployment.control import Control, NotRunning, Status
 from fedquilt.deployment.presence import AWAITED, OFFLINE
 from fedquilt.deployment.server_home import ServerHome
+from fedquilt.deployment.versions import VERSION
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Study
 
@@ -56,10 +56,8 @@ def settled_status(home: ServerHome, control: Control, sites: Sequence[str]) -> 
             raise UserError(
                 f"The coordinator is not running. Run: fedquilt server start {home.path}"
             ) from None
-        if status.version != version("fedquilt"):
-            raise UserError(
-                f"`server start` runs FedQuilt {status.version}, not {version('fedquilt')}. Restart it."
-            )
+        if status.version != VERSION:
+            raise UserError(f"`server start` runs FedQuilt {status.version}, not {VERSION}. Restart it.")
         if all(each.state != AWAITED for name, each in status.sites.items() if name in sites):
             return status
         time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""Every use of Flower's internals that a deployment makes: the two sides, and the envelope between them."""
+"""Every use of Flower's internals that a deployment makes: the two sides, and what passes between them."""
 
 import logging
 

@@ -1,13 +1,7 @@
 """A message's content on the wire: its bytes, in pieces of a bounded size.
 
-Flower sends each array with two signed requests, which costs far more than a small array does. In pieces, a
-message takes a few requests, and its size can be bounded before any of it is fetched.
+Flower sends each piece as one object, so their number bounds a message's size before any of it is fetched.
 """
-
-import hashlib
-import io
-import zipfile
-from collections.abc import Mapping
 
 from flwr.app.message import make_message
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
@@ -34,38 +28,11 @@ from fedquilt.shared_models.flower import (
 
 PIECE = 2**22
 LARGEST_BODY = PIECE + 2**16  # of any request or response on the fleet API
-VERSION_HEADER = "fedquilt-version"
 _KINDS = {Message.__name__, RecordDict.__name__, ConfigRecord.__name__}
-_MANIFEST = """\
-[project]
-name = "fedquilt"
-version = "1.0.0"
-[tool.flwr.app]
-publisher = "fedquilt"
-[tool.flwr.app.components]
-serverapp = "fedquilt.server.app:server_app"
-clientapp = "fedquilt.client.app:client_app"
-"""
 
 
 class Unreadable(Exception):
     """Not an envelope, or a larger one than is allowed."""
-
-
-def make_bundle(files: Mapping[str, str]) -> bytes:
-    """The same bytes on every machine."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, text in {"pyproject.toml": _MANIFEST, **files}.items():
-            entry = zipfile.ZipInfo(name)
-            entry.create_system = 3
-            archive.writestr(entry, text)
-    return buffer.getvalue()
-
-
-# Flower's runs must name a bundle. This one holds no code, and is the only one that a site accepts.
-BUNDLE = make_bundle({})
-BUNDLE_HASH = hashlib.sha256(BUNDLE).hexdigest()
 
 
 def to_bytes(content: RecordDict) -> bytes:

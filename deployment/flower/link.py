@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from importlib.metadata import version
 
 from flwr.app import Metadata
 from flwr.app.message import make_message
@@ -23,13 +22,14 @@ from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectSto
 from flwr.superlink.federation import NoOpFederationManager
 
 from fedquilt.deployment.flower import envelope
-from fedquilt.deployment.presence import Presence, mismatch
+from fedquilt.deployment.flower.bundle import BUNDLE
+from fedquilt.deployment.presence import Presence
+from fedquilt.deployment.versions import VERSION, mismatch
 from fedquilt.shared_models.flower import Error, Message, MessageType
 
 HOLD_SECONDS = 10.0  # how long a site's poll waits for a request
 MOST_OFFERS = 5
 LINK_FAULT = 102
-VERSION = version("fedquilt")
 
 
 @dataclass(eq=False)
@@ -62,7 +62,7 @@ class _Node:
 class Link(InMemoryLinkState):
     """Nothing here is kept on disk. A restart needs only the enrolment file and a run's checkpoint."""
 
-    def __init__(self, enrolled: Callable[[], Mapping[str, bytes]], bundle: bytes = envelope.BUNDLE) -> None:
+    def __init__(self, enrolled: Callable[[], Mapping[str, bytes]], bundle: bytes = BUNDLE) -> None:
         """`enrolled` gives each site's public key, as things stand."""
         super().__init__(NoOpFederationManager(), InMemoryObjectStore())
         self._enrolled = enrolled
@@ -117,9 +117,9 @@ class Link(InMemoryLinkState):
     def closed(self) -> bool:
         return self._closed
 
-    def heard(self, node_id: int, release: str) -> None:
+    def heard(self, node_id: int, version: str) -> None:
         if found := self._find(node_id):
-            found[1].presence = Presence.now(release)
+            found[1].presence = Presence.now(version)
 
     # Flower's own handlers call the methods below.
 

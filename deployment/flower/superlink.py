@@ -14,8 +14,8 @@ from starlette.middleware import Middleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fedquilt.deployment.flower import envelope
 from fedquilt.deployment.flower.link import Link
+from fedquilt.deployment.versions import VERSION_HEADER
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class _Caller:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = scope.get("state", {}).get("protobuf_request")
         if node := getattr(request, "node", None):
-            self.link.heard(node.node_id, Headers(scope=scope).get(envelope.VERSION_HEADER, ""))
+            self.link.heard(node.node_id, Headers(scope=scope).get(VERSION_HEADER, ""))
         if isinstance(request, PushMessagesRequest) and (
             [message.metadata.src_node_id for message in request.messages_list] != [request.node.node_id]
         ):

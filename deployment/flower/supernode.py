@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,13 +31,14 @@ from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
 from flwr.supernode.start_client_internal import start_client_internal
 
 from fedquilt.deployment.flower import envelope
+from fedquilt.deployment.flower.bundle import BUNDLE, BUNDLE_HASH
+from fedquilt.deployment.versions import VERSION, VERSION_HEADER
 from fedquilt.shared_models.errors import Refusal
 from fedquilt.shared_models.flower import ClientApp, Context, Error, Message, MessageType, RecordDict, Run
 from fedquilt.shared_models.records import REFUSED, request_from_record
 
 TIMEOUT = httpx.Timeout(30.0, connect=10.0)
 SECONDS_BETWEEN_POLLS = 1.0
-VERSION = version("fedquilt")
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Client(FleetHttpClient):
             proxy=route.proxy,
             trust_env=False,
             timeout=TIMEOUT,
-            headers={envelope.VERSION_HEADER: VERSION, "accept-encoding": "identity"},
+            headers={VERSION_HEADER: VERSION, "accept-encoding": "identity"},
             event_hooks={"response": [self._bound]},
         )
         self._most_bytes = most_bytes
@@ -125,7 +125,7 @@ class Client(FleetHttpClient):
         return response
 
     def GetFab(self, request: fab_pb2.GetFabRequest) -> fab_pb2.GetFabResponse:
-        return fab_pb2.GetFabResponse(fab=fab_pb2.Fab(hash_str=envelope.BUNDLE_HASH, content=envelope.BUNDLE))
+        return fab_pb2.GetFabResponse(fab=fab_pb2.Fab(hash_str=BUNDLE_HASH, content=BUNDLE))
 
     def SendNodeHeartbeat(self, request: Any) -> heartbeat_pb2.SendNodeHeartbeatResponse:
         """A fault is left for the main loop to find."""
@@ -192,7 +192,7 @@ class _State(InMemoryNodeState):
 
     def _open(self, stub: Message) -> RecordDict:
         run, root = self.get_run(stub.metadata.run_id), stub.metadata.message_id
-        if not run or run.fab_hash != envelope.BUNDLE_HASH:
+        if not run or run.fab_hash != BUNDLE_HASH:
             raise Refusal("the run came with a bundle of its own, and a site runs no code that it is sent")
         if (run.primary_task_type, stub.metadata.message_type) != (TaskType.SERVER_APP, MessageType.TRAIN):
             raise Refusal("that is not a kind of task that a site takes")

@@ -266,7 +266,7 @@ def test_a_bundle_with_code_is_refused(cluster, approved, tmp_path):
     script = f"""
 from pathlib import Path
 from fedquilt.deployment import serving
-from fedquilt.deployment.flower.envelope import make_bundle
+from fedquilt.deployment.flower.bundle import make_bundle
 home = serving.ServerHome(Path({str(cluster.server.path)!r}))
 serving.serve(home, serving.Link(home.enrolled, make_bundle({{"app.py": {code!r}}})))
 """

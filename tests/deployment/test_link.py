@@ -5,7 +5,8 @@ import pytest
 
 from fedquilt.deployment import presence
 from fedquilt.deployment.flower import envelope
-from fedquilt.deployment.flower.link import MOST_OFFERS, VERSION, Ask, InMemoryObjectStore, Link
+from fedquilt.deployment.flower.link import MOST_OFFERS, Ask, InMemoryObjectStore, Link
+from fedquilt.deployment.versions import VERSION
 from fedquilt.shared_models.flower import ConfigRecord, Message, RecordDict
 from fedquilt.shared_models.records import arrays_to_record
 
