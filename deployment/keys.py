@@ -2,11 +2,13 @@
 
 import hashlib
 import ipaddress
+import re
 import textwrap
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import (
@@ -43,11 +45,18 @@ def load_key(path: Path) -> Key:
         raise UserError(f"Other accounts may read the key {path}. Run: chmod 600 {path}")
     try:
         key = load_pem_private_key(path.read_bytes(), None)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Key):
         raise UserError(f"The key {path} is damaged. Restore it from a backup.")
     return key
+
+
+def load_certificate(path: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(path.read_bytes())
+    except ValueError:
+        raise UserError(f"The certificate {path} is damaged. Restore it from a backup.") from None
 
 
 def public_pem(key: ec.EllipticCurvePublicKey) -> str:
@@ -64,7 +73,8 @@ def fingerprint(pem: str) -> str:
 
 
 def require_fingerprint(pem: str, expected: str | None, origin: Path) -> None:
-    if expected is not None and expected.lower().replace("-", "") != fingerprint(pem).replace("-", ""):
+    """It was read aloud, so its case and what stands between its groups do not count."""
+    if expected is not None and re.sub(r"[-\s]", "", expected.lower()) != fingerprint(pem).replace("-", ""):
         raise UserError(
             f"{origin} has the fingerprint {fingerprint(pem)}, and not {expected}. "
             "It may have been replaced on its way. Ask for it again."

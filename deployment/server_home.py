@@ -5,7 +5,6 @@ from datetime import date
 from pathlib import Path
 from typing import ClassVar, Self
 
-from cryptography import x509
 from pydantic import Field
 
 from fedquilt.deployment import keys
@@ -69,22 +68,20 @@ class ServerHome:
         return ServerSettings.load(self.path / SETTINGS)
 
     def invite(self) -> Invite:
-        settings, authority = self.settings(), (self.path / AUTHORITY).read_text(encoding="utf-8")
-        return Invite.of(
-            str(self.path / AUTHORITY), host=settings.host, port=settings.port, authority=authority
-        )
+        settings, authority = self.settings(), keys.load_certificate(self.path / AUTHORITY)
+        return Invite(host=settings.host, port=settings.port, authority=keys.certificate_pem(authority))
 
     def renew(self) -> None:
         """A new key and certificate for the host, under the same authority, so that no site need act."""
         invite, key = self.invite(), keys.new_key()
-        authority = x509.load_pem_x509_certificate(invite.authority.encode())
+        authority = keys.load_certificate(self.path / AUTHORITY)
         certificate = keys.issue(invite.host, key, authority, keys.load_key(self.path / AUTHORITY_KEY))
         both = keys.certificate_pem(certificate).encode() + keys.key_pem(key)
         write_whole(self.path / CERTIFICATE, both, private=True)
         write_whole(self.path / INVITE, invite.as_yaml())
 
     def expiry(self, name: str) -> date:
-        return x509.load_pem_x509_certificate((self.path / name).read_bytes()).not_valid_after_utc.date()
+        return keys.load_certificate(self.path / name).not_valid_after_utc.date()
 
     def sites(self) -> dict[str, Enrolment]:
         stored = read_json(self.path / SITES, FORMAT)
@@ -113,7 +110,9 @@ class ServerHome:
                         f"{request}: '{name}' is enrolled with {'this' if same_key else 'another'} key. "
                         f"To replace it, first run: fedquilt server revoke {self.path} '{name}'"
                     )
-            self._save(sites | {asked.name: Enrolment(asked.public_key, str(date.today()))})
+            # Were another spelling kept as revoked, a study could set terms for it that bind no site.
+            others = {name: each for name, each in sites.items() if fold(name) != fold(asked.name)}
+            self._save(others | {asked.name: Enrolment(asked.public_key, str(date.today()))})
         return asked
 
     def revoke(self, site: str) -> None:

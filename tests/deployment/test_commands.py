@@ -36,7 +36,8 @@ def test_both_sides_show_the_same_fingerprints_and_no_private_key_travels(cluste
     request, own = cluster.folder / "east" / "request.yaml", shown["This site's fingerprint"]
     with pytest.raises(UserError, match="may have been replaced"):
         cli("server", "enrol", cluster.server.path, request, "--fingerprint", own[::-1])
-    assert own in cli("server", "enrol", cluster.server.path, request, "--fingerprint", own)
+    spoken = own.upper().replace("-", " ")
+    assert own in cli("server", "enrol", cluster.server.path, request, "--fingerprint", spoken)
     status = cli("server", "status", cluster.server.path)
     assert "NOT running" in status
     assert all(fingerprint in status for fingerprint in shown.values())
@@ -56,6 +57,22 @@ def test_a_name_is_not_taken_over_and_a_folder_is_not_replaced(cluster):
         cli("server", "init", cluster.server.path, "--host", "localhost")
     with pytest.raises(UserError, match="Did you mean 'north'"):
         cli("server", "revoke", cluster.server.path, "nort")
+
+
+def test_terms_for_an_earlier_spelling_of_a_name_are_refused(cluster):
+    init_site(cluster, "second", "North")
+    cli("server", "revoke", cluster.server.path, "north")
+    cli("server", "enrol", cluster.server.path, cluster.folder / "second" / "request.yaml")
+    study = cluster.study_file(tiny_study({"sites.north.role": "test"}))
+    with pytest.raises(UserError, match="Did you mean 'North'"):
+        cli("server", "check", cluster.server.path, study)
+
+
+@pytest.mark.parametrize("name", ["server.pem", "authority.crt"])
+def test_a_damaged_certificate_is_named(cluster, name):
+    (cluster.server.path / name).write_bytes(b"\xff half")
+    with pytest.raises(UserError, match=f"{name} is damaged"):
+        cli("server", "status", cluster.server.path)
 
 
 def test_renewal_keeps_the_authority_and_the_ledger(cluster):
