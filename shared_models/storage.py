@@ -26,9 +26,10 @@ def writing_whole(path: Path, private: bool = False) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
+        if private:  # from its first moment: whoever opened it before a chmod could go on reading
+            partial.unlink(missing_ok=True)
+            partial.touch(PRIVATE_FILE, exist_ok=False)
         with partial.open("wb") as file:
-            if private:
-                partial.chmod(PRIVATE_FILE)
             yield file
             file.flush()
             os.fsync(file.fileno())
