@@ -51,11 +51,9 @@ def findings(cohorts: Mapping[str, Cohort], study: Protocol) -> Iterator[str]:
 
 def _idle(tables: Mapping[str, np.ndarray], columns: np.ndarray) -> list[str]:
     """Columns that are empty or constant among the sites that hold the modality."""
-    lowest = np.array(
-        [np.fmin.reduce(values, initial=np.nan) for values in tables.values()]
-    )  # [sites, columns]
+    lowest = np.array([np.fmin.reduce(values, initial=np.nan) for values in tables.values()])
     highest = np.array([np.fmax.reduce(values, initial=np.nan) for values in tables.values()])
-    empty = np.isnan(lowest)
+    empty = np.isnan(lowest)  # [sites, columns]
     nowhere = empty.all(axis=0)
     found = {
         "empty at every site" if len(tables) > 1 else f"empty at {next(iter(tables))}": nowhere,

@@ -24,8 +24,6 @@ from fedquilt.shared_models.study.mapping import (
     TableMapping,
 )
 
-__all__ = ["SiteMapping", "load_mapping", "mapped", "study_ids"]
-
 
 def load_mapping(given: SiteMapping | Mapping[str, Any] | Path | str) -> SiteMapping:
     """A mapping from its keys, or from a YAML file of them. An empty one is the plain layout."""

@@ -23,8 +23,6 @@ from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Protocol, Study
 from fedquilt.shared_models.study.mapping import SiteMapping
 
-__all__ = ["UNLISTED", "Source", "exports_for", "read_cohort", "read_for_prediction", "read_roster"]
-
 UNLISTED = "so predicted with nothing withheld"
 
 

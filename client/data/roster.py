@@ -55,7 +55,7 @@ def labelled_roster(
         raise UserError(f"{table.origin} lists no subject. Add a row for each.")
     labels = np.zeros(len(table), int)
     with faults.gathering():
-        labels = _labels(table, classes, faults)
+        labels = read_labels(table, classes, faults, "study", "add it to 'classes'")
     roster = unlabelled_roster(table, modalities)
     splits = roster.splits
     with faults.gathering():
@@ -81,14 +81,15 @@ def label_column(table: Table) -> int:
     return at
 
 
-def _labels(table: Table, classes: Sequence[str], faults: Faults) -> np.ndarray:
+def read_labels(table: Table, classes: Sequence[str], faults: Faults, owner: str, remedy: str) -> np.ndarray:
+    """A message on an unknown label says whose the classes are, and offers the `remedy`."""
     at = label_column(table)
     cells = np.where(table.ragged, "", table.text(at))
     codes = encode(cells, classes, table.missing, EMPTY_WORDS)
     if (unknown := codes == UNKNOWN).any():
         cell = cells[unknown.argmax()]
-        problem = f"{quoted(cell)} is not one of the study's classes{nor_others(cells[unknown])}."
-        advice = f"{suggest(cell, classes)} Or add it to 'classes', or empty the cell"
+        problem = f"{quoted(cell)} is not one of the {owner}'s classes{nor_others(cells[unknown])}."
+        advice = f"{suggest(cell, classes)} Or {remedy}, or empty the cell"
         faults.add(table.bad_rows(unknown, at, f"{problem} {advice}"))
     return np.where(codes == MISSING, UNLABELLED, codes.clip(0))
 

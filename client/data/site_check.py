@@ -8,7 +8,8 @@ import numpy as np
 from fedquilt.client.data.cohort import UNLABELLED, Cohort
 from fedquilt.client.data.faults import Faults
 from fedquilt.client.data.findings import findings
-from fedquilt.client.data.reader import Source, read_cohort, read_roster
+from fedquilt.client.data.reader import read_cohort, read_roster
+from fedquilt.client.data.sources import Source
 from fedquilt.shared_models.study import Protocol
 from fedquilt.shared_models.study.mapping import SiteMapping
 

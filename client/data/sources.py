@@ -14,7 +14,7 @@ from fedquilt.client.data.paths import Match, find, named
 from fedquilt.client.data.tables import ID, Table, bare, frame_table
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.study import Modality, fold
-from fedquilt.shared_models.study.mapping import SiteMapping, StudyMapping, TableMapping
+from fedquilt.shared_models.study.mapping import ColumnMapping, SiteMapping, StudyMapping, TableMapping
 
 Source = Path | Mapping[str, pd.DataFrame]
 
@@ -149,6 +149,10 @@ class Export:
             self._mapped(name, self._read(name, match.path), self.site_of(name, match))
             for match in self.matches(name, skipped)
         ]
+
+    def with_subject_columns(self, columns: Mapping[str, ColumnMapping]) -> "Export":
+        subjects = self.mapping.subjects.model_copy(update={"columns": columns})
+        return replace(self, mapping=self.mapping.model_copy(update={"subjects": subjects}))
 
     def fitting(self, name: str) -> "Export":
         """This export, or the plain layout where the files are evidently in that one."""

@@ -119,11 +119,9 @@ def _has_consent(path: Path) -> bool:
 
 def _without_labels(export: Export, sites: bool) -> Export:
     """For prediction, where the columns that only training needs may be absent."""
-    subjects = export.mapping.subjects
     unused = ("label", "split") if sites else ("label", "split", "site")
-    columns = {name: rule for name, rule in subjects.columns.items() if name not in unused}
-    mapping = export.mapping.model_copy(update={"subjects": subjects.model_copy(update={"columns": columns})})
-    return replace(export, mapping=mapping).fitting(SUBJECTS)
+    columns = {name: rule for name, rule in export.mapping.subjects.columns.items() if name not in unused}
+    return export.with_subject_columns(columns).fitting(SUBJECTS)
 
 
 def _with_all_refusals(table: Table) -> Table:

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from fedquilt.shared_models.errors import UserError
+from fedquilt.shared_models.storage import PRIVATE_FOLDER
 
 FOLDER_VARIABLE = "FEDQUILT_CACHE"
 FORMAT = 1  # changes with the entries' layout, and with any step from a file to its features
-PRIVATE = 0o700
 _SEAL_BYTES = 32
 
 
@@ -31,9 +31,9 @@ class FeatureCache:
                     f"Set {FOLDER_VARIABLE} to a folder outside it."
                 )
         with self._writing():
-            root.mkdir(PRIVATE, parents=True, exist_ok=True)
-            self.folder.mkdir(PRIVATE, exist_ok=True)
-            self.folder.chmod(PRIVATE)
+            root.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+            self.folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
+            self.folder.chmod(PRIVATE_FOLDER)
 
     def get(self, key: str) -> np.ndarray | None:
         """The features, or None where the entry is absent or damaged."""
@@ -47,7 +47,7 @@ class FeatureCache:
     def put(self, key: str, features: np.ndarray) -> None:
         content, path = features.astype("<f4").tobytes(), self._path(key)
         with self._writing():
-            path.parent.mkdir(PRIVATE, exist_ok=True)
+            path.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as file:
                 file.write(_seal(key, content) + content)
             Path(file.name).replace(path)
