@@ -57,6 +57,7 @@ def quiet_settings(home: Path) -> Iterator[None]:
         **NO_OUTBOUND_CALLS,
         **dict.fromkeys(("HOME", "USERPROFILE"), str(home)),
         "PYTHONUSERBASE": site.getuserbase(),  # so that the new home hides no package
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),  # nor weights
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "TPU_VISIBLE_CHIPS": "",
     }

@@ -46,6 +46,16 @@ def test_our_settings_keep_ray_from_the_metadata_addresses_and_on_loopback(tmp_p
     assert calls == ["metadata"]
 
 
+def test_rays_scratch_home_hides_no_pretrained_weights(tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    for name in "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE":
+        monkeypatch.delenv(name, raising=False)
+    command = [sys.executable, "-c", "from huggingface_hub import constants; print(constants.HF_HUB_CACHE)"]
+    usual = subprocess.check_output(command)
+    with quiet_settings(tmp_path):
+        assert subprocess.check_output(command) == usual
+
+
 @pytest.mark.parametrize(
     ("nodes", "jobs", "gpu", "threads", "expected"),
     [
