@@ -9,10 +9,8 @@ The first site goes through a proxy. Memory is read from Linux's /proc.
 import argparse
 import os
 import re
-import sqlite3
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -21,7 +19,7 @@ import pytest
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import fedquilt
-from cluster import Cluster, Proxy, until, write_site
+from cluster import Cluster, Proxy, charges, until, write_site
 from fedquilt.deployment import run as deployed
 from fedquilt.reports.progress import Progress
 from fedquilt.server import fleet
@@ -59,17 +57,8 @@ def both(cluster, study, during=lambda: None):
         return
     for site in cluster.sites:
         ledgers = cluster.home(site).ledger.path, simulated.folder / "ledgers" / f"{site}.sqlite"
-        own, expected = (charges(path, study.name) for path in ledgers)
+        own, expected = (charges(path, study) for path in ledgers)
         print(f"  {site}: {len(own)} charges. The same as a simulation's: {own == expected}.")
-
-
-def charges(path, study):
-    query = (
-        "SELECT epsilon, delta, release, patients, noise, rate FROM runs JOIN charges USING (run) "
-        "WHERE study = ? ORDER BY id"
-    )
-    with closing(sqlite3.connect(path)) as database:
-        return database.execute(query, (study,)).fetchall()
 
 
 def same(cluster, study):

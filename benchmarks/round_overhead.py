@@ -3,8 +3,8 @@
     python benchmarks/round_overhead.py OUT [--rounds 5]
 
 Three sites on loopback, with TLS and node keys. Each gets 10 MB of weights, adds a random number, and sends
-10 MB back. Stock Flower runs with its default settings and an app that imports only NumPy. FedQuilt's sites
-also write their audit log, and its coordinator checks and adds the replies. The first round is not counted.
+10 MB back. Stock Flower runs with its default settings and `stock_app`, which needs only NumPy. FedQuilt's
+sites also write their audit log, and its coordinator checks and adds the replies. Round 1 is not counted.
 """
 
 import argparse
@@ -36,46 +36,7 @@ from support import tiny_study
 
 SITES = ("a", "b", "c")
 WEIGHTS = 2_500_000  # float32
-STOCK_APP = """
-import json, time
-import numpy as np
-from flwr.app import ArrayRecord, Message, RecordDict
-from flwr.clientapp import ClientApp
-from flwr.serverapp import ServerApp
-
-client = ClientApp()
-server = ServerApp()
-
-@client.train()
-def train(message, context):
-    (weights,) = message.content["arrays"].to_numpy_ndarrays()
-    changed = weights + np.float32(np.random.default_rng().random())
-    return Message(RecordDict({{"arrays": ArrayRecord([changed])}}), reply_to=message)
-
-@server.main()
-def main(grid, context):
-    while len(nodes := list(grid.get_node_ids())) < 3:
-        time.sleep(1)
-    weights, seconds = np.random.default_rng(0).random({weights}, np.float32), []
-    for _ in range({rounds}):
-        start, content = time.perf_counter(), RecordDict({{"arrays": ArrayRecord([weights])}})
-        replies = list(grid.send_and_receive([Message(content, node, "train") for node in nodes]))
-        assert len(replies) == 3
-        weights = sum(reply.content["arrays"].to_numpy_ndarrays()[0] for reply in replies) / 3
-        seconds.append(time.perf_counter() - start)
-    with open({result!r}, "w") as file:
-        json.dump(seconds, file)
-"""
-STOCK_MANIFEST = """
-[project]
-name = "stock"
-version = "1.0.0"
-[tool.flwr.app]
-publisher = "benchmark"
-[tool.flwr.app.components]
-serverapp = "stock:server"
-clientapp = "stock:client"
-"""
+STOCK_APP = Path(__file__).with_name("stock_app")
 
 
 class Echo(GuardedSite):
@@ -108,9 +69,7 @@ def stock(folder, rounds):
     """Flower's outbound calls are off in this process's environment, which every child inherits."""
     home, result = ServerHome.create(folder / "tls", "127.0.0.1", free_port()), folder / "seconds.json"
     address, authority, both = home.invite().address, home.path / "authority.crt", home.path / "server.pem"
-    (app := folder / "app").mkdir()
-    (app / "pyproject.toml").write_text(STOCK_MANIFEST)
-    (app / "stock.py").write_text(STOCK_APP.format(weights=WEIGHTS, rounds=rounds, result=str(result)))
+    config = f'sites={len(SITES)} weights={WEIGHTS} rounds={rounds} result="{result}"'
     (folder / "config.toml").write_text(
         f'[superlink]\ndefault = "here"\n'
         f'[superlink.here]\naddress = "{address}"\nroot-certificates = "{authority}"\n'
@@ -139,7 +98,7 @@ def stock(folder, rounds):
                 dial = "--superlink", address, "--root-certificates", authority
                 own = "--auth-supernode-private-key", private, "--host", "127.0.0.1", "--port", free_port()
                 processes.append(spawn("flower-supernode", *dial, *own))
-            assert spawn("flwr", "run", app, "here", "--stream").wait() == 0
+            assert spawn("flwr", "run", STOCK_APP, "here", "--run-config", config, "--stream").wait() == 0
         finally:
             for process in reversed(processes):
                 os.killpg(process.pid, signal.SIGTERM)

@@ -6,13 +6,14 @@ OUT gets the volumes in the plain layout, `fedquilt init`'s study, unedited, and
 """
 
 import argparse
-import time
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import fedquilt
+import measure
 
 SPLITS = {"train": "train", "val": "validation", "test": "test"}
 
@@ -36,7 +37,7 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path, help="a new folder")
     given = parser.parse_args()
     lay_out(given.archive, given.out / "data")
-    start = time.process_time()
-    study = fedquilt.init(given.out / "data", given.out / "study.yaml")
-    run = fedquilt.simulate(study, given.out / "run")
-    print(f"test AUC {run.metrics['test']['auc']:.3f}, in {time.process_time() - start:.0f} CPU seconds")
+    fedquilt.init(given.out / "data", given.out / "study.yaml")
+    cost = measure.command("simulate", given.out / "study.yaml", "--out", given.out / "run")
+    auc = json.loads((given.out / "run/metrics.json").read_text())["test"]["auc"]
+    print(f"{cost.cpu_seconds:.0f} CPU s, {cost.megabytes:,.0f} MB at the peak, test AUC {auc:.3f}")

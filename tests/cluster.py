@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import socket
+import sqlite3
 import ssl
 import subprocess
 import sys
@@ -52,6 +53,15 @@ def write_site(folder, tables, site):
         if len(rows := table[table["subject_id"].isin(own)]):
             rows.drop(columns="site", errors="ignore").to_csv(folder / f"{name}.csv", index=False)
     return folder
+
+
+def charges(ledger, study):
+    query = (
+        "SELECT study, epsilon, delta, release, patients, noise, rate FROM runs JOIN charges USING (run) "
+        "WHERE study = ? ORDER BY id"
+    )
+    with contextlib.closing(sqlite3.connect(ledger)) as database:
+        return database.execute(query, (study.name,)).fetchall()
 
 
 class Cluster(contextlib.ExitStack):

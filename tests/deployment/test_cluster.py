@@ -3,10 +3,8 @@
 import json
 import os
 import shutil
-import sqlite3
 import ssl
 import stat
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +13,7 @@ import pandas as pd
 import pytest
 
 import fedquilt
-from cluster import PATIENCE, Cluster, Proxy, cli, free_port, until, write_site
+from cluster import PATIENCE, Cluster, Proxy, charges, cli, free_port, until, write_site
 from fedquilt.deployment import dialling
 from fedquilt.deployment.evaluation import evaluate_model
 from fedquilt.deployment.flower import envelope, supernode
@@ -78,15 +76,6 @@ def simulated(study, folder):
 def releases(cluster, site, study):
     entries = cluster.home(site).audit.entries()
     return [entry for entry in entries if (entry.event, entry.study) == ("release", study.name)]
-
-
-def charges(ledger, study):
-    query = (
-        "SELECT study, epsilon, delta, release, patients, noise, rate FROM runs JOIN charges USING (run) "
-        "WHERE study = ? ORDER BY id"
-    )
-    with closing(sqlite3.connect(ledger)) as database:
-        return database.execute(query, (study.name,)).fetchall()
 
 
 def assert_whole(cluster, study, result):
