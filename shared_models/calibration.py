@@ -1,6 +1,7 @@
 """Calibration from sums: a scale for the logits and a shift per class (Platt, 1999), and a threshold."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fedquilt.shared_models.metrics import REACH, softmax
 from fedquilt.shared_models.payloads import CalibrationSums
@@ -12,6 +13,7 @@ CURVATURE_GAIN = 2.0  # curvature is sent enlarged, to stand out of the noise, w
 NOISED_RISK_BINS = 32
 PRIOR_PRECISION = 1.0
 LONGEST_STEP = 1.0
+USUAL_STEP = 0.5, 0.3  # under noise, the prior's deviations: of the log of the scale, and of a shift
 MISFIT = 0.3  # how far a calibrated bin's count of cases may be from its expectation, as a share of it
 
 
@@ -32,12 +34,23 @@ def sums(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Calibra
     return CalibrationSums(weights @ gradients, CURVATURE_GAIN * curvature)
 
 
-def newton_step(total: CalibrationSums, so_far: np.ndarray, noise: float) -> np.ndarray:
-    """The change to [log of the scale, shifts]. `noise` is the deviation of each released number."""
-    units = np.append(LOGIT_UNIT, np.ones(len(so_far) - 1))
-    precision = _curvature(total) + np.diag(PRIOR_PRECISION / units**2 + noise / CURVATURE_GAIN)
-    step = -np.linalg.solve(precision, _centred(total.gradient) + PRIOR_PRECISION * so_far / units) / units
-    return step / max(np.abs(step).max() / LONGEST_STEP, 1)
+def newton_step(total: CalibrationSums, so_far: np.ndarray) -> np.ndarray:
+    """The change to [log of the scale, shifts]."""
+    units = _per_unknown(total, LOGIT_UNIT, 1.0)
+    precision = _curvature(total) + np.diag(PRIOR_PRECISION / units**2)
+    pull = _centred(total.gradient) + PRIOR_PRECISION * so_far / units
+    return _shortened(-np.linalg.solve(precision, pull) / units)
+
+
+def noised_step(total: CalibrationSums, noise: float) -> np.ndarray:
+    """The posterior mean of the first step, where each released number has noise of this deviation.
+
+    A gradient is worth little where its curvature is small beside the noise. Newton would then go far on it.
+    """
+    units, curvature = _per_unknown(total, LOGIT_UNIT, 1.0), _curvature(total)
+    heard = np.linalg.solve(curvature + noise**2 * np.eye(len(units)), curvature)
+    precision = heard @ curvature + np.diag((units * _per_unknown(total, *USUAL_STEP)) ** -2)
+    return _shortened(-np.linalg.solve(precision, heard @ _centred(total.gradient)) / units)
 
 
 def trust(total: CalibrationSums, noise: float) -> float:
@@ -56,9 +69,12 @@ def threshold(histograms: np.ndarray, sensitivity: float, prevalence: float, noi
     prediction. Where there are too few cases to tell, it is one that any calibrated model meets.
     """
     edges = np.sinh(np.linspace(-REACH, REACH, histograms.shape[1] + 1))
-    cases = _denoised(histograms, _risk((edges[1:] + edges[:-1]) / 2), noise) if noise else histograms[1]
-    missed, below = (1 - sensitivity) * (cases.sum() + 1), np.append(0, cases.cumsum())
-    if missed < 1 - 1e-9 or not cases.any():
+    if noise:
+        cases, below = _denoised(histograms, _risk((edges[1:] + edges[:-1]) / 2), noise)
+    else:
+        cases, below = histograms[1].sum(), np.append(0, histograms[1].cumsum())
+    missed = (1 - sensitivity) * (cases + 1)
+    if missed < 1 - 1e-9 or not cases:
         odds = (1 - sensitivity) * prevalence / (1 - prevalence)
         return odds / (1 + odds)
     if noise:
@@ -66,17 +82,33 @@ def threshold(histograms: np.ndarray, sensitivity: float, prevalence: float, noi
     return float(_risk(edges[np.searchsorted(below, np.floor(missed + 1e-9)) - 1]))
 
 
-def _denoised(histograms: np.ndarray, risks: np.ndarray, noise: float) -> np.ndarray:
-    """Each bin's cases. A low risk has too few to stand out of the noise, so all its subjects speak too."""
+def _denoised(histograms: np.ndarray, risks: np.ndarray, noise: float) -> tuple[float, np.ndarray]:
+    """The cases in all and below each edge, each erring towards a lower threshold.
+
+    A low risk has too few cases to stand out of the noise, so all its subjects speak too. The total leaves
+    out the bins that may be noise alone. The count below an edge keeps them, and adds its own deviation.
+    """
     subjects = histograms.sum(0)
-    subjects = np.where(subjects > 2 * np.sqrt(2) * noise, subjects, 0)
     expected = risks * subjects
-    doubt = expected + (MISFIT * expected) ** 2
-    return (expected + doubt / (doubt + noise**2) * (histograms[1] - expected)).clip(min=0)
+    doubt = expected.clip(min=0) + (MISFIT * expected.clip(min=0)) ** 2
+    heard = doubt / (doubt + noise**2)
+    cases = expected + heard * (histograms[1] - expected)
+    assumed = (1 - heard) * risks
+    deviations = noise * np.sqrt(np.cumsum(assumed**2 + (heard + assumed) ** 2))
+    total = cases[subjects > 2 * np.sqrt(2) * noise].clip(min=0).sum()
+    return total, np.maximum.accumulate(np.append(0, cases.cumsum() + deviations))
 
 
-def _risk(log_odds: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-log_odds))
+def _risk(log_odds: ArrayLike) -> np.ndarray:
+    return 1 / (1 + np.exp(np.negative(log_odds)))
+
+
+def _per_unknown(total: CalibrationSums, scale: float, shift: float) -> np.ndarray:
+    return np.append(scale, np.full(len(total.gradient) - 1, shift))
+
+
+def _shortened(step: np.ndarray) -> np.ndarray:
+    return step / max(np.abs(step).max() / LONGEST_STEP, 1)
 
 
 def _centred(gradient: np.ndarray) -> np.ndarray:

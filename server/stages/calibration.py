@@ -53,7 +53,10 @@ class Calibrate(Stage[Correction, CalibrationSums]):
     ) -> Outcome[Correction]:
         noise = calibration.SENSITIVITY * _noise(self.protocol, findings, AskCalibrationSums, replies)
         trust = work.trust if work.done else calibration.trust(replies.total, noise)
-        step = calibration.newton_step(replies.total, work.point, noise)
+        if noise:
+            step = calibration.noised_step(replies.total, noise)
+        else:
+            step = calibration.newton_step(replies.total, work.point)
         # The step scales the logits as they were asked about, with the shifts so far in them.
         point = step + np.append(work.point[0], math.exp(step[0]) * work.point[1:])
         if trust and work.done + 1 < self.most_rounds and np.abs(step).max() > SETTLED:

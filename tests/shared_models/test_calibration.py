@@ -11,6 +11,7 @@ from fedquilt.server.fleet import Replies
 from fedquilt.server.stages.calibration import Calibrate
 from fedquilt.shared_models import calibration
 from fedquilt.shared_models.metrics import BINS, softmax, tally
+from fedquilt.shared_models.payloads import CalibrationSums
 from support import tiny_study
 
 
@@ -57,6 +58,26 @@ def test_a_few_subjects_do_little_harm_to_a_model_that_is_calibrated_already():
     assert np.mean([abs(np.log(fit.scale)) for fit in fits]) < 0.08
 
 
+def noised_corrections(subjects, scale, noise):
+    """A hundred private studies' [log of the scale, shifts], for logits that are off by `scale`."""
+    found = []
+    for seed in range(100):
+        logits, labels = truth(subjects, 2, seed)
+        exact, rng = calibration.sums(scale * logits, labels, np.ones(subjects)), np.random.default_rng(seed)
+        total = CalibrationSums(*(rng.normal(part, noise) for part in vars(exact).values()))
+        found.append(calibration.trust(total, noise) * calibration.noised_step(total, noise))
+    return np.array(found)
+
+
+@pytest.mark.parametrize("scale", [0.1, 1])
+def test_noise_that_swamps_the_sums_leaves_the_model_nearly_as_it_is(scale):
+    assert noised_corrections(60, scale, 15).std(0).max() < 0.1
+
+
+def test_many_subjects_stand_out_of_the_same_noise():
+    assert np.exp(noised_corrections(4000, 0.7, 15)[:, 0]).mean() == pytest.approx(1 / 0.7, rel=0.1)
+
+
 def test_no_validation_subjects_change_nothing():
     fitted = calibrated(*truth(0, 3, 0))
     assert (fitted.scale, fitted.shift.tolist()) == (1, [0, 0, 0])
@@ -70,8 +91,8 @@ def test_one_subject_adds_no_more_than_the_sensitivity(classes, scale, seed):
         assert np.hypot(*map(np.linalg.norm, vars(own).values())) <= calibration.SENSITIVITY + 1e-9
 
 
-@pytest.mark.parametrize(("subjects", "noise"), [(60, 0), (1000, 0), (1000, 8)])
-def test_a_threshold_meets_its_sensitivity_on_new_cases(subjects, noise):
+def sensitivities(subjects, noise):
+    """On new cases, of a hundred studies' thresholds for 0.9."""
     new, outcomes = truth(20_000, 2, 1000)
     cases, found = softmax(new)[outcomes == 1, 1], []
     for seed in range(100):
@@ -79,7 +100,19 @@ def test_a_threshold_meets_its_sensitivity_on_new_cases(subjects, noise):
         exact = tally(softmax(logits), labels, calibration.NOISED_RISK_BINS if noise else BINS).histograms[1]
         released = exact + np.random.default_rng(seed).normal(0, noise, exact.shape)
         found.append((cases >= calibration.threshold(released, 0.9, 0.5, noise)).mean())
-    assert 0.89 <= np.mean(found) <= 0.93
+    return found
+
+
+@pytest.mark.parametrize(("subjects", "noise"), [(60, 0), (1000, 0), (1000, 8)])
+def test_a_threshold_meets_its_sensitivity_on_new_cases(subjects, noise):
+    assert 0.89 <= np.mean(sensitivities(subjects, noise)) <= 0.93
+
+
+@pytest.mark.parametrize(("subjects", "noise"), [(0, 10), (60, 4), (60, 10)])
+def test_noise_that_swamps_the_cases_lowers_the_threshold(subjects, noise):
+    found = sensitivities(subjects, noise)
+    assert np.mean(found) > 0.9
+    assert np.percentile(found, 5) > 0.85
 
 
 def test_too_few_cases_give_a_threshold_that_any_calibrated_model_meets():

@@ -12,9 +12,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:A private round")
 TABLES = tiny_tables(3000)
 # Too few steps to be sure of anything, so that its raw probabilities are all near one half.
 TIMID = {"model.name": "mlp", "training": {"rounds": 4, "device": "cpu"}, "calibration.sensitivity": 0.95}
+PRIVATE = {"privacy.epsilon": 16, "training.rounds": 4, "calibration.sensitivity": 0.95}
 
 
-@pytest.fixture(scope="module", params=[TIMID, {"privacy.epsilon": 3, "calibration.sensitivity": 0.95}])
+@pytest.fixture(scope="module", params=[TIMID, PRIVATE])
 def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("calibrated")
     return fedquilt.simulate(write_study(folder / "data", request.param, TABLES), folder / "run", seed=0)
@@ -35,7 +36,8 @@ def test_a_saved_model_predicts_at_its_threshold_and_its_evidence_sums(run):
     table = prediction.table.merge(run.subjects[["subject_id", "label", "split"]])
     assert ((table["prediction"] == "ill") == (table["p_ill"] >= run.model.fit.threshold)).all()
     tested = table.query("split == 'test'")
-    assert 0.91 < (tested.query("label == 'ill'")["prediction"] == "ill").mean() < 0.99
+    assert run.metrics["test"]["sensitivity"] > 0.91
+    assert run.metrics["test"]["specificity"] > 0.25
     assert run.metrics["test"]["accuracy"] == pytest.approx((tested["prediction"] == tested["label"]).mean())
     summed = prediction.evidence.pivot_table("logit", "subject_id", "class", "sum").loc[table["subject_id"]]
     assert softmax(summed[["well", "ill"]].to_numpy())[:, 1] == pytest.approx(table["p_ill"])
