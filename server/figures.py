@@ -13,6 +13,7 @@ from fedquilt.shared_models.intervals import wilson
 from fedquilt.shared_models.networks.contract import can_train
 from fedquilt.shared_models.networks.network import Network
 from fedquilt.shared_models.payloads import Details, Scores
+from fedquilt.shared_models.performance import has_class_mix
 from fedquilt.shared_models.run_figures import by_terms
 from fedquilt.shared_models.study import Protocol
 
@@ -60,6 +61,8 @@ def combinations(protocol: Protocol, summed: Details | None) -> tuple[Combinatio
     ]
 
     def performance(subjects: float, right: float, error: float) -> Performance:
+        if not has_class_mix(summed):
+            return Performance(round(subjects), estimated=True)
         patients = subjects * max(summed.patients, 1) / sums[:, 0].sum()
         return Performance(
             round(subjects),

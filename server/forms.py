@@ -208,6 +208,7 @@ def _scores(question: payloads.AskScores, asked: Asked) -> Form:
         "details/smoothed": Slot((), "|b1"),
         "details/patients": _counts(),
         "details/decisions": _counts(classes, 2, 2),
+        "details/unseen": _counts(classes),
         "details/combinations": _amounts(len(listed(modalities)) + 1, 3),
         "details/evidence": _amounts(2 * modalities + 1, 2),
         "details/covered": _counts(),

@@ -49,7 +49,7 @@ class AskCensus(Question):
 
 @dataclass(frozen=True)
 class Census:
-    splits: np.ndarray  # [3]: training, validation and test subjects
+    splits: np.ndarray  # [3]: training, validation and, without a smallest group, test subjects
     classes: np.ndarray  # [classes], in training
     together: np.ndarray  # [modalities, modalities]: training subjects that have both
 
@@ -145,7 +145,7 @@ class AskRisks(Question):
 class Risks:
     """Of validation subjects, in a study of two classes."""
 
-    histograms: np.ndarray  # [true class, bins]: the second class's log-odds
+    histograms: np.ndarray  # [true class, bins]: the second's log-odds. Only noised ones count the first
 
 
 @dataclass(frozen=True)
@@ -160,10 +160,9 @@ class Details:
     smoothed: bool  # whether it has a smallest group
     patients: int  # whose subjects the histograms count
     decisions: np.ndarray  # [classes, 2, 2]: the others and its own, by whether the class was predicted
+    unseen: np.ndarray  # [classes]: the most patients that may be left out, while other classes are counted
     combinations: np.ndarray  # [listed + 1, 3]: subjects, those rightly predicted, and summed Brier scores
-    evidence: (
-        np.ndarray
-    )  # [2 * modalities + 1, 2]: subjects and summed sizes; measured, reconstructed, shared
+    evidence: np.ndarray  # [2 * modalities + 1, 2]: subjects and sizes; measured, reconstructed, shared
     covered: int  # the training subjects or, at a site that only tests, the test subjects
     coverage: np.ndarray  # [modalities, 3]: those of them in whom it is measured, absent and withheld
 

@@ -20,10 +20,13 @@ from fedquilt.shared_models.metrics import (
     rankings_of,
     ratio,
 )
-from fedquilt.shared_models.payloads import Scores
+from fedquilt.shared_models.payloads import Details, Scores
 from fedquilt.shared_models.ranking import Ranking
 
 Intervals = dict[str, Interval]
+
+# The class mix counts as known while each class may lack at most one of these shares: of itself, or of all.
+UNSEEN_OF_CLASS, UNSEEN_OF_ALL = 0.5, 0.01
 
 
 def exact_performance(
@@ -79,6 +82,8 @@ def summed_performance(classes: Sequence[str], scores: Scores) -> Performance:
     if not (found.subjects and details and details.patients):
         return found
     share, each, deviations = details.patients / found.subjects, [], []
+    if not has_class_mix(details):
+        found = _without_class_mix(found)
     for one, ranking, (others, own) in zip(found.classes.values(), rankings, decisions.sum(2), strict=True):
         sizes = {"sensitivity": own, "specificity": others}
         each.append({name: wilson(getattr(one, name), size * share) for name, size in sizes.items() if size})
@@ -93,6 +98,21 @@ def summed_performance(classes: Sequence[str], scores: Scores) -> Performance:
     if found.accuracy is not None:
         overall["accuracy"] = wilson(found.accuracy, details.patients)
     return replace(_with_intervals(found, overall, each), estimated=details.smoothed)
+
+
+def has_class_mix(details: Details) -> bool:
+    """Whether the sums hold the classes in about their true shares. A site leaves a small class out."""
+    own = details.decisions[:, 1].sum(1) * details.patients / max(details.decisions[0].sum(), 1)
+    return bool((details.unseen <= np.maximum(UNSEEN_OF_CLASS * own, UNSEEN_OF_ALL * details.patients)).all())
+
+
+def _without_class_mix(found: Performance) -> Performance:
+    """With only the figures that do not depend on how common each class is."""
+    classes = {
+        name: replace(each, average_precision=None, precision_recall=None, calibration=None)
+        for name, each in found.classes.items()
+    }
+    return replace(found, accuracy=None, macro_f1=None, brier=None, ece=None, classes=classes)
 
 
 def noised_performance(classes: Sequence[str], scores: Scores, fewest: float) -> Performance:

@@ -18,7 +18,10 @@ def calibration_sums(site: Workspace, question: AskCalibrationSums) -> Calibrati
 
 
 def risks(site: Workspace, question: AskRisks) -> Risks:
+    """Of the cases alone, since exact counts need no others. None where either class is small."""
     batch, logits, _ = outputs(site, question.fit, VALIDATION)
-    bins, labels = positions(softmax(logits)[:, 1], BINS), batch.labels.numpy(force=True)
-    groups = Groups.of(site, VALIDATION)
-    return Risks(np.array([groups.take(own).smoothed(bins[own], BINS) for own in (labels == 0, labels == 1)]))
+    bins, cases = positions(softmax(logits)[:, 1], BINS), batch.labels.numpy(force=True) == 1
+    groups, histograms = Groups.of(site, VALIDATION), np.zeros((2, BINS), np.int64)
+    if not groups.small(np.column_stack([~cases, cases])).any():
+        histograms[1] = groups.take(cases).smoothed(bins[cases], BINS)
+    return Risks(histograms)

@@ -1,5 +1,6 @@
 """What a site adds to its test scores without privacy. No two of these sums differ by a small group."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,15 @@ from fedquilt.client.prediction import attribute
 from fedquilt.client.workspace import Workspace
 from fedquilt.shared_models.combinations import codes_of, listed
 from fedquilt.shared_models.fit import Fit
-from fedquilt.shared_models.metrics import BINS, brier_scores, decide, decisions_in, positions, softmax
+from fedquilt.shared_models.metrics import (
+    BINS,
+    brier_scores,
+    decide,
+    decisions_in,
+    headline,
+    positions,
+    softmax,
+)
 from fedquilt.shared_models.payloads import Details
 
 # Under a smallest group. Chosen weights then cannot write a patient's values into a sum's many digits.
@@ -30,10 +39,22 @@ class Tested:
     evidence: np.ndarray  # [subjects, modalities, classes]
     fit: Fit
 
-    def sides(self, label: int) -> tuple[np.ndarray, np.ndarray]:
-        """Which subjects are of other classes, and which of this one."""
-        own = self.subjects.roster.labels == label
-        return ~own, own
+    def by_side(self, counts: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
+        """[classes, 2, bins]: the `counts` for each class of the other classes' subjects, and of its own.
+
+        The first of two classes mirrors the second. Cut into runs from their other end, the same scores
+        would give runs that differ from these by one patient.
+        """
+        labels, classes = self.subjects.roster.labels, self.logits.shape[1]
+        found = np.array(
+            [[counts(labels != at, at), counts(labels == at, at)] for at in range(classes)[headline(classes)]]
+        )
+        return np.concatenate([found[:, ::-1, ::-1], found]) if classes == 2 else found
+
+    def decided(self, among: np.ndarray, label: int) -> np.ndarray:
+        """[2]: how many of some subjects were not predicted to be of this class, and how many were."""
+        chosen = self.chosen(among, label)
+        return np.array([among.sum() - chosen, chosen])
 
     def chosen(self, among: np.ndarray, labels: np.ndarray | int) -> int:
         """How many of some subjects were predicted to be of these classes.
@@ -59,18 +80,16 @@ def details(site: Workspace, tested: Tested, confusion: np.ndarray | None) -> De
     """`confusion` is None where it is withheld."""
     measured = tested.subjects.present & [name in tested.fit.scalings for name in site.protocol.modalities]
     rows, pooled = _rows(tested.groups, measured), len(listed(measured.shape[1]))
-    if confusion is None:
-        sides = [(at, side) for at in range(tested.logits.shape[1]) for side in tested.sides(at)]
-        counts = np.array([(side.sum(), tested.chosen(side, at)) for at, side in sides])
-        decisions = np.column_stack([counts[:, 0] - counts[:, 1], counts[:, 1]]).reshape(-1, 2, 2)
-    else:
-        decisions = decisions_in(confusion)
+    decisions = tested.by_side(tested.decided) if confusion is None else decisions_in(confusion)
+    # This follows from the rest of the answer and the policy, so it does not say whether a class has anybody.
+    doubtful = (decisions[:, 1].sum(1) == 0) & (confusion is None and len(tested.subjects) > 0)
     # Counts among the pooled subjects would follow from these sums and the combinations', and may be small.
     apart = (rows < pooled) | (not tested.groups.ruled)
     return Details(
         tested.groups.ruled,
         len(pd.unique(tested.groups.patients)),
         decisions,
+        doubtful * (tested.groups.smallest - 1),
         _combinations(tested, rows, pooled),
         _evidence(site, tested, measured, apart),
         *_coverage(site, tested, apart),
@@ -105,9 +124,11 @@ def _combinations(tested: Tested, rows: np.ndarray, pooled: int) -> np.ndarray:
 def _evidence(site: Workspace, tested: Tested, measured: np.ndarray, apart: np.ndarray) -> np.ndarray:
     fit, groups, measured = tested.fit, tested.groups.take(apart), measured[apart]
     withheld, parts = tested.subjects.roster.withheld[apart], tested.evidence[apart]
+    possible = attribute(site.network, fit, measured, np.zeros_like(withheld), parts.copy())
     reconstructed = attribute(site.network, fit, measured, withheld, parts)
     shared = tested.logits[apart] - fit.baseline - parts.sum(1)
-    shown = ~groups.small(reconstructed) & ~groups.small(~reconstructed & ~measured)
+    # The combinations tell for how many it is possible, so the rest of those are known to withhold it.
+    shown = ~groups.small(reconstructed) & ~groups.small(possible & withheld)
     members = np.column_stack([measured, reconstructed & shown, np.ones(len(measured), bool)])
     sizes = np.ptp(parts, axis=2)
     sizes = np.column_stack([sizes, sizes, np.ptp(shared, axis=1)])

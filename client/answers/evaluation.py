@@ -57,11 +57,9 @@ def scores(site: Workspace, question: AskScores) -> Scores:
     more = details(site, tested, exact.confusion if whole else None)
     if not groups.ruled:
         return replace(exact, details=more)
-    histograms = [
-        [tested.groups.take(side).smoothed(bins[side], BINS) for side in tested.sides(own)]
-        for own, bins in enumerate(positions(probabilities[kept], BINS).T)
-    ]
-    return Scores(exact.confusion * whole, np.array(histograms), more)
+    bins = positions(probabilities[kept], BINS)
+    histograms = tested.by_side(lambda side, own: tested.groups.take(side).smoothed(bins[side, own], BINS))
+    return Scores(exact.confusion * whole, histograms, more)
 
 
 def outputs(site: Workspace, fit: Fit, split: int) -> tuple[Batch, np.ndarray, np.ndarray]:

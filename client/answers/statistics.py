@@ -17,10 +17,12 @@ FARTHEST = 1e30  # keeps a sum of distances finite
 def census(site: Workspace, question: AskCensus) -> Census:
     training, groups = site.subjects(TRAIN), Groups.of(site, TRAIN)
     splits = [Groups.of(site, split) for split in (TRAIN, VALIDATION, TEST)]
+    # The test sums leave a small class out, and the number of test subjects would give its size away.
+    hidden = groups.too_few, splits[1].too_few, groups.ruled
     classes = training.roster.labels[:, None] == np.arange(len(site.protocol.classes))
     pairs = (training.present & holders[:, None] for holders in training.present.T)
     return Census(
-        np.array([0 if split.too_few else len(split.patients) for split in splits]),
+        np.array([len(split.patients) for split in splits]) * ~np.array(hidden),
         classes.sum(0) * ~groups.hidden_parts(classes),
         np.array([both.sum(0) * ~groups.small(both) for both in pairs], dtype=float),
     )

@@ -155,3 +155,16 @@ def test_a_rare_category_is_hidden_with_its_complement(tmp_path):
 def test_a_request_for_a_tiny_batch_gets_no_update(tmp_path):
     replies, _ = sent_by("south", write_study(tmp_path, RULED | {"training.batch_size": 4}, tiny_tables(240)))
     assert not any(name.startswith("changes") for arrays in replies["AskUpdate"] for name in arrays)
+
+
+def test_a_threshold_gets_only_cases_risks_and_none_beside_a_small_class(tmp_path):
+    tables = tiny_tables(240)
+    subjects = tables["subjects"]
+    subjects["split"] = np.where(subjects.index < 100, "validation", "train")
+    settings = RULED | {"model.name": "linear", "calibration.sensitivity": 0.9}
+    sent = []
+    for well in 30, 5:
+        subjects.loc[:99, "label"] = np.where(subjects.index[:100] < 2 * well, "well", "ill")
+        replies, _ = sent_by("south", write_study(tmp_path, settings, tables))
+        sent.append(replies["AskRisks"][0]["histograms"].sum(1).tolist())
+    assert sent == [[0, 20], [0, 0]]

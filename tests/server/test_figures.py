@@ -192,6 +192,41 @@ def test_a_small_class_changes_no_byte_of_the_scores(run):
     assert before.details.decisions[0, 1].sum() > 0
 
 
+def test_two_classes_scores_are_cut_into_runs_one_way_only(run):
+    """Runs of 35 from each end would overlap, and their differences would be smaller groups."""
+    sent = released(run, tables(), 35)
+    assert sent.histograms.any()
+    for sums in sent.histograms, sent.details.decisions:
+        assert np.array_equal(sums[0], sums[1, ::-1, ::-1])
+
+
+def test_a_class_that_sites_leave_out_gives_no_figure_that_depends_on_its_share(tmp_path):
+    data = tables()
+    roster = data["subjects"]
+    ill = roster.index[(roster["label"] == "ill") & (roster["split"] == "test")]
+    roster.loc[ill[18:], "split"] = "train"
+    study = write_study(tmp_path, {"model.name": "linear", "simulation.smallest_group": 10}, data)
+    end = states(study)[-1]
+    assert not any(census.splits[2] for census in end.findings.census.values())  # less the scored: the ill
+    figures = run_figures(study, end)
+    assert figures.overall.specificity > 0.5
+    for each in figures.overall, *figures.sites.values(), *(c.performance for c in figures.combinations):
+        assert each.subjects
+        assert (each.accuracy, each.macro_f1, each.brier, each.ece) == (None,) * 4
+    assert figures.overall.classes["ill"].calibration is None
+
+
+def test_the_few_who_withhold_a_modality_cannot_be_counted_from_its_evidence(run):
+    data = tables()
+    roster = data["subjects"]
+    tested = roster.index[(roster["site"] == "north") & (roster["split"] == "test")]
+    roster["withheld"] = np.where(roster.index == tested[tested % 5 == 0][-1], "scan", "")
+    for name in "labs", "scan", "noise":  # nothing can be reconstructed for these, who also lack the scan
+        data[name] = data[name].drop(tested[:20], errors="ignore")
+    assert released(run, data, 1).details.evidence[4, 0] >= 10
+    assert not released(run, data).details.evidence[4].any()
+
+
 def test_a_private_simulation_keeps_exact_and_released_figures_apart(tmp_path):
     settings = {name: value for name, value in SETTINGS.items() if name != "training.learning_rate"}
     run = fedquilt.simulate(
