@@ -132,7 +132,9 @@ class GuardedSite:
     def _keep(self, question: payloads.AskToKeep, protocol: Protocol, approval: Approval, run: str) -> str:
         folder = self._home.models / f"{safe_name(approval.study.name)}-{run[:8]}"
         if not (folder / DESCRIPTION).exists():
-            varied = {key: getattr(protocol, key) for key in ("training", "federation", "sites")}
+            varied = {
+                key: getattr(protocol, key) for key in ("training", "federation", "calibration", "sites")
+            }
             mapping = self._home.settings().mapping(protocol).model_dump(exclude_defaults=True)
             varied["mapping"] = StudyMapping.model_validate(mapping) if mapping else None
             statement = make_statement(protocol, question.terms, seeded=False)

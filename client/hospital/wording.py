@@ -72,9 +72,15 @@ def _private(study: Study, settings: SiteSettings, spent: Spent) -> list[str]:
     assert study.privacy is not None
     epsilon = study.terms(settings.name).epsilon or study.privacy.epsilon
     left = max(settings.epsilon_cap - spent.epsilon, 0)
+    validation = "sums and counts of validation scores, " * study.calibration.wanted
+    sent = (
+        "Only counts of test scores"
+        if study.terms(settings.name).role == "test"
+        else f"Class counts, histograms of columns, a sum of clipped gradients in each round, {validation}"
+        "and counts of test scores"
+    )
     return [
-        "Class counts, histograms of columns, a sum of clipped gradients in each round, and counts of test "
-        "scores. This site adds noise to each before it leaves.",
+        f"{sent}. This site adds noise to each before it leaves.",
         f"A run is differentially private for each patient, with epsilon {epsilon:g} and delta "
         f"{study.privacy.delta:g}. Runs add up, and {left:g} of this site's cap of {settings.epsilon_cap:g} "
         "is left. A run that would pass the cap is refused.",
@@ -84,8 +90,8 @@ def _private(study: Study, settings: SiteSettings, spent: Spent) -> list[str]:
 def _exact(settings: SiteSettings) -> list[str]:
     return [
         "Exact counts of subjects and classes, histograms and sums of columns, gradients, changes to the "
-        "weights in each round, losses, counts of test scores, sums of evidence, and how many subjects have "
-        "or withhold each modality.",
+        "weights in each round, losses, sums and counts of validation and test scores, sums of evidence, and "
+        "how many subjects have or withhold each modality.",
         f"No sum, count, histogram or update is drawn from fewer than {settings.smallest_group} patients."
         if settings.smallest_group > 1
         else "This site sets no smallest group, so a sum may be drawn from a single patient.",

@@ -17,6 +17,7 @@ from fedquilt.shared_models import payloads
 from fedquilt.shared_models.errors import Refusal, UserError
 from fedquilt.shared_models.inputs import Scaling
 from fedquilt.shared_models.payloads import AskCensus, AskReadiness, AskTerms, Request
+from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import vary
 from fedquilt.shared_models.study.mapping import SiteMapping
 from support import MODALITIES, tiny_study, tiny_tables
@@ -158,6 +159,7 @@ def test_an_approval_ends_or_is_revoked_under_a_running_site(home):
 
 
 def test_a_withdrawal_takes_effect_at_the_next_round(home):
+    edit(home, smallest_group=1)  # so that the census counts the test subjects too
     site, path = GuardedSite(home), home.settings().data / "subjects.csv"
     before = ask(site)["splits"].sum()
     stat = path.stat()
@@ -300,3 +302,20 @@ def test_a_run_may_have_only_a_few_sets_of_weights_scored(home):
         ask(site, question)
     with pytest.raises(Refusal, match="scored as often as it may"):
         ask(site, questions[-1])
+
+
+def test_a_kept_model_has_its_runs_calibration_and_not_the_approved_one(home):
+    study, site = vary(STUDY, {"calibration.sensitivity": 0.9}), GuardedSite(home)
+    terms = {"north": payloads.Terms(np.ones(3, bool), 0, 0, False)}
+    ask(site, study=study)
+    ask(site, payloads.AskToKeep(Coordinator(study, 0).first_state().findings.fit, terms), study)
+    assert Model.load(next(home.models.iterdir())).study.calibration.sensitivity == 0.9
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [({}, True), ({"calibration.method": "none"}, False), ({"sites.north.role": "test"}, False)],
+)
+def test_a_private_approval_names_the_validation_sums_where_they_leave(home, settings, named):
+    study = vary(STUDY, {"privacy.epsilon": 3} | settings)
+    assert ("validation" in approving.propose(home, study, 1, date.today()).words.split()) == named
