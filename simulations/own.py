@@ -18,6 +18,7 @@ DIRECT_PATH_NOTE = (
     "The direct path is fitted on exact sums, so {} combines only the network's updates. "
     "Set model.direct to false to see the rule alone."
 )
+LINEAR_NOTE = "The linear network is fitted on exact sums, so {} has no effect on it."
 
 
 def check_own(study: Study, begun: Study | None = None) -> list[str]:
@@ -29,10 +30,9 @@ def check_own(study: Study, begun: Study | None = None) -> list[str]:
             own.supplied(keyword)
     if isinstance(network, Own):
         _try_network(study, network.label)
-    hidden = (
-        isinstance(rule, Own) and study.model.direct and not study.privacy and study.model.name != "linear"
-    )
-    return [DIRECT_PATH_NOTE.format(Own(rule).label)] if hidden else []
+    if isinstance(rule, Own) and study.model.direct and not study.privacy:
+        return [(LINEAR_NOTE if network == "linear" else DIRECT_PATH_NOTE).format(rule.label)]
+    return []
 
 
 def _try_network(study: Study, label: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from fedquilt.shared_models.payloads import Terms
 from fedquilt.shared_models.privacy.plan import clip_norm, plan_for
 from fedquilt.shared_models.study import Protocol
+from fedquilt.shared_models.study.own import Own
 
 FILE = "privacy.txt"
 UNIT = "adding or removing one patient, with all of that patient's rows"
@@ -15,9 +16,11 @@ NOT_COVERED = (
     "settings that were tuned on these patients",
     "how long a site takes to answer, and whether it runs out of memory",
     "floating-point rounding within a network, which the proof treats as exact",
-    "a simulation's exact outputs: the test metrics, figures.json, subjects.csv and the hash in run.json",
+    "a simulation's exact outputs: the test metrics, report.html, figures.json, subjects.csv and the hash "
+    "in run.json",
     "a patient's rows at another site or under another patient id: such a patient bears both budgets",
 )
+OWN_NETWORK = "a network of the study's own, if on any input it lets one patient's rows affect another's"
 NOT_PRIVATE = (
     "This study ran without differential privacy. No row left a site, but the sums that did, and the "
     "model's weights and scores, can reveal patients. Each site's ledger lists the run as unbounded."
@@ -57,7 +60,7 @@ def make_statement(protocol: Protocol, terms: Mapping[str, Terms], seeded: bool)
         "delta": protocol.privacy.delta,
         "clip": clip_norm(protocol),
         "sites": sites,
-        "not_covered": list(NOT_COVERED),
+        "not_covered": [*NOT_COVERED, *[OWN_NETWORK] * isinstance(protocol.model.name, Own)],
     }
 
 

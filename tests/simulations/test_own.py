@@ -12,6 +12,8 @@ import fedquilt
 from fedquilt import UserError, own
 from fedquilt.client.site import network_builder
 from fedquilt.shared_models.networks.network import Network
+from fedquilt.shared_models.payloads import Terms
+from fedquilt.shared_models.privacy.statement import in_words, make_statement
 from fedquilt.shared_models.study import vary
 from fedquilt.shared_models.study.own import Own
 from support import as_bytes, states, tamper, tiny_study, write_study
@@ -170,6 +172,18 @@ def test_a_rule_sees_each_site_that_trained_a_component(study):
     assert (last.findings.fit.weights == first.findings.fit.weights).all()
     with pytest.raises(UserError, match="finite numbers for"):
         states(vary(study, settings | {"federation.aggregation": lambda updates: updates.changes}))
+
+
+def test_a_rule_that_can_have_no_effect_is_named(study, tmp_path):
+    with pytest.warns(match="median has no effect"):
+        fedquilt.simulate(study, tmp_path / "run", aggregation=median, settings={"model.name": "linear"})
+
+
+def test_a_statement_says_what_it_takes_on_trust_from_an_own_network():
+    terms = {"north": Terms(np.ones(3, bool), 0, 0, False)}
+    for name in Late, "cerd":
+        words = in_words("tiny", make_statement(tiny_study(PRIVATE | {"model.name": name}), terms, False))
+        assert ("a network of the study's own" in words) == (name is Late)
 
 
 def test_an_experiment_varies_own_code_and_never_reuses_an_edited_rule(study, tmp_path):
