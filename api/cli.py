@@ -7,10 +7,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import typer.core
 
 from fedquilt import commands, evaluating, experiments_cli, explaining, server_cli, site_cli
 from fedquilt.options import Engine, Sets, StudyFile, parse_sets
 from fedquilt.shared_models.errors import UserError
+
+# Help is plain text, which typer 0.20 would still escape for rich, as "\[required]".
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Train one diagnostic model across sites that each hold only some modalities.",
