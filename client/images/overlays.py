@@ -44,10 +44,12 @@ def overlay(found: Map, heated: bool = True) -> bytes:
 def write_maps(prediction: Prediction, cohort: Cohort, folder: Path, report: Callable[[int], None]) -> None:
     """An overlay per subject and image, for its predicted class, and a table that lists them."""
     mapper, classes, rows = Mapper(prediction.model), prediction.model.study.classes, []
-    for place, (subject, label) in enumerate(zip(prediction.ids, prediction.logits.argmax(1), strict=True)):
-        for modality, found in mapper.maps(cohort, place, int(label)).items():
+    for place, (subject, label) in enumerate(
+        zip(prediction.ids, prediction.table["prediction"], strict=True)
+    ):
+        for modality, found in mapper.maps(cohort, place, classes.index(label)).items():
             name = f"map.{safe_name(subject)}.{safe_name(modality)}.png"
             write_whole(folder / name, overlay(found))
-            rows.append((subject, modality, classes[label], name))
+            rows.append((subject, modality, label, name))
         report(place + 1)
     write_table(pd.DataFrame(rows, columns=["subject_id", "modality", "class", "file"]), folder / INDEX)

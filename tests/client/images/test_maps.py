@@ -91,6 +91,12 @@ def test_predict_writes_a_safe_file_per_image_and_none_for_a_withheld_one(tmp_pa
     with pytest.raises(UserError, match="Give a new or empty folder"):
         fedquilt.predict(model, new, maps=new / "photo")
 
+    for threshold, label in (0.0, "ill"), (1.0, "well"):
+        decided = replace(model, fit=replace(model.fit, threshold=threshold))
+        with pytest.warns(UserWarning):
+            fedquilt.predict(decided, new, maps=tmp_path / label)
+        assert set(pd.read_csv(tmp_path / label / "maps.csv")["class"]) == {label}
+
     cohort = read_for_prediction(tmp_path / "data", model.study)
     refused = replace(cohort, roster=replace(cohort.roster, withheld=cohort.present))
     assert Mapper(model).maps(refused, 0, ILL) == {}
