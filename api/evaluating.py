@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,7 @@ def evaluate(
 
     if not isinstance(data, Path | str | Mapping):
         raise UserError('Give a folder, or DataFrames by name, such as {"subjects": labels, "labs": frame}.')
+    folder = None if isinstance(model, Model) else Path(model)
     model = model if isinstance(model, Model) else Model.load(model)
     if out is not None:
         require_free(Path(out))
@@ -51,8 +53,30 @@ def evaluate(
     from fedquilt.client.validation import validate
 
     with _reporting(progress) as reporter:
-        evaluation = Evaluation(model, *validate(model, labelled))
+        figures, predictions = validate(model, labelled)
+        notes = figures.notes + (() if folder is None else _fitted_on(folder, predictions))
+        evaluation = Evaluation(model, replace(figures, notes=notes), predictions)
         reporter.note(*evaluation.figures.notes)
     if out is not None:
         evaluation.save(Path(out), write_table)
     return evaluation
+
+
+def _fitted_on(folder: Path, predictions: pd.DataFrame) -> tuple[str, ...]:
+    """A note on the subjects that the model was fitted on, if it still lies in its simulation's folder."""
+    import pandas as pd
+
+    from fedquilt.shared_models.folders import RUN_RECORD
+
+    runs = (run for run in (folder, folder.resolve().parent) if (run / RUN_RECORD).is_file())
+    try:
+        known = pd.read_csv(next(runs) / "subjects.csv", dtype=str, keep_default_na=False)
+        fitted = known.loc[known["split"] != "test", ["subject_id", "label"]]
+    except (StopIteration, OSError, KeyError, ValueError):
+        return ()
+    count = len(predictions[["subject_id", "label"]].merge(fitted))
+    note = (
+        f"{count:,} of these {len(predictions):,} subjects have the id and label of one that the model was "
+        "fitted on. If they are the same people, the figures overstate it."
+    )
+    return (note,) if count else ()

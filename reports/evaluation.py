@@ -1,5 +1,6 @@
 """An external validation as tables, as JSON and as a page."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,14 +14,21 @@ from fedquilt.reports.page import render
 from fedquilt.reports.terminal import print_table
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.figures import FIGURES, ClassPerformance, Performance, Validation
+from fedquilt.shared_models.folders import REPORT
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.storage import is_occupied, write_json, write_whole
 
 FORMAT = 1
-PAGE = "report.html"
 OF_A_CLASS = ("auc", "average_precision", "sensitivity", "specificity")
 WITHOUT_INTERVALS = ("ece", "average_precision")
 MOST_PRINTED = 40
+# A page gets passed on, so it leaves out each way in which a note lists subjects.
+ID_LISTS = re.compile(
+    r"""(?: (?<=\d\ id) | (?<=\d\ ids) ) \ \(.*\)             # 2 ids ('a', 'b')
+    | (?<=class\ shares\ in\ training) :.* (?=\.$)            # the subjects with no modality
+    | (?<=so\ left\ out) :(?!\ [\d,]+\ ids?\ \() .* (?=\.$)   # stray files, which may be named by id""",
+    re.DOTALL | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,10 @@ class Evaluation:
         write_table(self.classes, folder / "classes.csv")
         if self.predictions is not None:
             write_table(self.predictions, folder / "predictions.csv")
-        write_whole(folder / PAGE, render("evaluation.html", figures=self.figures, model=self.model))
+        notes = [ID_LISTS.sub("", note) for note in self.figures.notes]
+        write_whole(
+            folder / REPORT, render("evaluation.html", figures=self.figures, model=self.model, notes=notes)
+        )
 
     def _groups(self) -> Iterator[tuple[dict[str, str], Performance]]:
         yield {"by": "all", "group": "all"}, self.figures.overall
@@ -81,7 +92,7 @@ def print_evaluation(evaluation: Evaluation, folder: Path) -> None:
     shown.insert(4, "95% interval", pd.Series(intervals, shown.index, dtype=object))
     remark = ", as estimated from the sites' sums" if evaluation.figures.overall.estimated else ""
     print_table(f"{evaluation.model.study.name}: labelled subjects{remark}", shown)
-    print(f"The page is {folder / PAGE}, and its tables are beside it.")
+    print(f"The page is {folder / REPORT}, and its tables are beside it.")
 
 
 def _cells(found: Performance | ClassPerformance, names: Sequence[str]) -> dict[str, Any]:

@@ -39,7 +39,13 @@ def count(value: float | None) -> str:
 
 
 def percent(value: float | None, digits: int = 0) -> str:
-    return _formatted(value, f"z.{digits}%")
+    """Rounding never turns some into none, or nearly all into all."""
+    least, form = 0.01 / 10**digits, f"z.{digits}%"
+    if value is not None and 0 < value < least / 2:
+        return f"<{least:{form}}"
+    if value is not None and 1 - least / 2 <= value < 1:
+        return f">{1 - least:{form}}"
+    return _formatted(value, form)
 
 
 def general(value: float | None, figures: int = 4) -> str:

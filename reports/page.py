@@ -42,6 +42,6 @@ def _environment() -> jinja2.Environment:
     )
     filters = (shown, name, names, number, signed, count, percent, general, interval)
     environment.filters.update({each.__name__: each for each in filters})
-    environment.tests["known"] = known
+    environment.tests.update(known=known, idle=lambda fitted: fitted.scale == 1 and not fitted.shift.any())
     environment.globals.update(version=version("fedquilt"), pen=pen, pens=PENS, zip=zip, drawn=curves)
     return environment

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedquilt.reports.page import percent, render
+from fedquilt.reports.formats import percent
+from fedquilt.reports.page import render
 from fedquilt.shared_models.explanation import Explanation
 from fedquilt.shared_models.saved_model import Model
 

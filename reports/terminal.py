@@ -89,7 +89,7 @@ def run_notes(metrics: Mapping[str, Any]) -> list[str]:
     elif metrics["test"].get("estimated"):
         notes.append(
             "The test figures are estimates from smoothed sums. They leave out a class at any site where it "
-            "has fewer test patients than the smallest group."
+            "has fewer test patients than the smallest group, which can flatter the model."
         )
     return notes
 

@@ -29,7 +29,7 @@ AWKWARD_NAMES = (
 
 @dataclass(frozen=True)
 class Visit:
-    faults: list[str]  # console errors, requests, injected elements, and clipped or overlapping labels
+    faults: list[str]  # console errors, requests, injected elements, and clipped, split or overlapping labels
     text: str
 
 

@@ -1,4 +1,4 @@
-// Every label on the page that is cut off, or that lies on another.
+// Every label on the page that is cut off or lies on another, and every short word that is split over two lines.
 () => {
   const SLACK = 1, faults = [], lines = [];
   const walker = document.createTreeWalker(document.documentElement, NodeFilter.SHOW_TEXT);
@@ -6,6 +6,7 @@
   const quoted = node => JSON.stringify(node.data.trim().slice(0, 40));
   const page = document.documentElement;
   const frames = new Map();
+  const SHORT_WORDS = /(?<!\S)[A-Za-z_]{2,15}(?!\S)/g;
 
   // The boxes that text within an element must stay in. What scrolls sideways is not cut off by it.
   const framesOf = element => {
@@ -27,6 +28,12 @@
     if (!node.data.trim() || !element.checkVisibility()) continue;
     const scale = element.getScreenCTM ? Math.hypot(element.getScreenCTM().a, element.getScreenCTM().b) : 1;
     const size = parseFloat(getComputedStyle(element).fontSize) * scale;
+    for (const word of element.closest("svg, pre, code") ? [] : node.data.matchAll(SHORT_WORDS)) {
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      const tops = [...range.getClientRects()].filter(box => box.width >= SLACK).map(box => box.top);
+      if (Math.max(...tops) - Math.min(...tops) > size / 2) faults.push(`split: ${word[0]}`);
+    }
     range.selectNodeContents(node);
     for (const box of range.getClientRects()) {
       if (box.width < SLACK) continue;

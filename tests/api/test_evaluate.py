@@ -11,6 +11,7 @@ from sklearn.metrics import brier_score_loss, recall_score, roc_auc_score
 import fedquilt
 from browser import AWKWARD_NAMES
 from cluster import cli
+from fedquilt.reports.evaluation import ID_LISTS
 from fedquilt.shared_models.study import vary
 from support import tiny_tables
 
@@ -158,3 +159,22 @@ def test_the_page_is_sound_and_users_text_stays_text(tiny_run, data, tmp_path, b
     assert visit.faults == []
     assert f"AUC of {found.figures.overall.auc:.3f}" in visit.text
     assert ",'=1+1," in (tmp_path / "metrics.csv").read_text()
+
+
+def test_the_pages_notes_count_subjects_and_name_none(tiny_run, data, tmp_path):
+    data["subjects"].loc[:1, "label"] = ""
+    data |= {name: data[name][data[name]["subject_id"] != "s007"] for name in ("labs", "scan", "noise")}
+    notes = " ".join(fedquilt.evaluate(tiny_run.model, data, tmp_path).figures.notes)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "s001" in notes and "s007" in notes
+    assert "left out: 2 ids." in page and "class shares in training." in page
+    assert not any(subject in page for subject in data["subjects"]["subject_id"])
+    assert ID_LISTS.sub("", "photo: not images, so left out: s1.txt.") == "photo: not images, so left out."
+
+
+def test_the_runs_own_cohort_is_recognised(tiny_run):
+    own, fitted = tiny_tables(), (tiny_run.subjects["split"] != "test").sum()
+    for path in tiny_run.folder, tiny_run.folder / "model":
+        assert f"{fitted} of these 120 subjects" in fedquilt.evaluate(path, own).figures.notes[-1]
+    others = {name: table.assign(subject_id="x" + table["subject_id"]) for name, table in own.items()}
+    assert fedquilt.evaluate(tiny_run.folder, others).figures.notes == ()

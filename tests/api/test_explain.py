@@ -100,7 +100,8 @@ def test_the_threshold_decides_the_class_and_is_shown(tiny_run, tmp_path):
     table = fedquilt.predict(tiny_run.model, tables).table.query("0.05 < p_ill < 0.5")
     model = replace(tiny_run.model, fit=replace(tiny_run.model.fit, threshold=0.04))
     assert fedquilt.explain(model, tables, table["subject_id"].iloc[0], tmp_path / "page.html").label == "ill"
-    assert "ill is predicted from 4.0% up" in text_of(tmp_path / "page.html")
+    text = text_of(tmp_path / "page.html")
+    assert "ill is predicted from 4.0% up" in text and "not the likelier class" in text
 
 
 def test_the_command_writes_a_private_page_and_replaces_nothing_else(tiny_run, tmp_path):

@@ -53,6 +53,11 @@ def test_without_intervals_a_comparison_claims_nothing_clear(tmp_path):
     assert "clearly" not in words
 
 
+def test_a_comparison_with_local_models_gives_the_auc_within_sites(tmp_path):
+    methods = METHODS | {"within_site_auc": [0.75, 0.6, 0.8, 0.7]}
+    assert "averages 0.750, against 0.600" in answer(folder_of(tmp_path, comparison=methods, sites=SITES))
+
+
 def test_a_sweeps_answer_gives_the_cost_of_privacy(tmp_path):
     summary = {"method": "federated", "epsilon": [1, 3, 8, math.inf], "site": "all sites", "runs": 1}
     summary |= {"auc": [0.7, 0.8, 0.85, 0.9], "low": math.nan, "high": math.nan}

@@ -28,12 +28,14 @@ def test_the_browser_finds_each_kind_of_fault(browser, tmp_path):
     (tmp_path / "bad.html").write_text(
         '<!DOCTYPE html><img src="absent.png"><script>console.error("oh")</script>'
         '<p style="width:20px;overflow:hidden">truncated</p>'
+        '<p style="width:30px;overflow-wrap:anywhere">Subjects</p>'
         '<svg><text y="20">above</text><text x="9" y="22">below</text><text x="290" y="50">edge</text></svg>'
         "<style>@media print { b { margin-left: 660px } }</style><p><b>margin</b>"
     )
     faults = "\n".join(browser.open(tmp_path / "bad.html").faults)
     for expected in ("request:", "console: oh", "a script", 'd: "truncated"', 'd: "edge"', '"above" and'):
         assert expected in faults
+    assert "split: Subjects" in faults
     assert 'print: clipped: "margin"' in faults
     assert 'desktop: clipped: "margin"' not in faults
 
@@ -47,6 +49,9 @@ def test_the_browser_finds_each_kind_of_fault(browser, tmp_path):
         (formats.signed(-0.25, 2), "−0.25"),
         (formats.count(12345.2), "12,345"),
         (formats.percent(None), formats.UNDEFINED),
+        (formats.percent(0.996), ">99%"),
+        (formats.percent(0.0004, 1), "<0.1%"),
+        (formats.percent(1.0), "100%"),
         (formats.general(math.inf), "∞"),
     ],
 )
