@@ -42,6 +42,24 @@ def choose_device(protocol: Protocol, place: int = 0) -> torch.device:
     return usable[place % len(usable)]
 
 
+def mixes_precision(network: Network, protocol: Protocol) -> bool:
+    """Whether local steps take a large core's products in bfloat16, as some CPUs do four times as fast.
+
+    A private step never does: with rounding that coarse, one patient could change another's gradient.
+    """
+    return (
+        network.flat.is_cpu
+        and network.flat.dtype == torch.float32
+        and is_large(protocol.model)
+        and cpu_has_bfloat16()
+    )
+
+
+def cpu_has_bfloat16() -> bool:
+    native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return bool(native and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
+
+
 @contextmanager
 def threads_for(network: Network) -> Iterator[None]:
     """Also has a GPU's convolutions give the same bits each time, and in full float32."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from fedquilt.client.compute import prefetched, subjects_at_once
+from fedquilt.client.compute import mixes_precision, prefetched, subjects_at_once
 from fedquilt.client.replay import REPLAY_FROM, replayed
 from fedquilt.shared_models.networks.contract import Batch, can_train, component
 from fedquilt.shared_models.networks.network import Network
@@ -79,13 +79,14 @@ class Step:
         self._start = network.flat.clone() if self._proximal else network.flat
         frozen = (name for name in network.core_components if name not in trainable)
         self._frozen = [part for name in frozen for part in network.components.slices[name]]
+        self._mixed = mixes_precision(network, protocol)
         self.draws = draws.on(network.flat.device)
         self.routed: list[str] = []  # the components that say who uses them
 
     def __call__(self, batch: Batch) -> Tensor:
         """[subjects, 1 + modalities + routed]: each one's loss, what it showed, and what it used."""
         network = self._optimiser.network
-        output = network.through_core(batch, Rows.of(batch.present, self.draws))
+        output = network.through_core(batch, replace(Rows.of(batch.present, self.draws), mixed=self._mixed))
         losses = output.loss(batch.labels)
         network.gradient.zero_()
         losses.mean().backward()

@@ -23,7 +23,12 @@ def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, he
         return (weights.mT * value).sum(1, keepdim=True) if query.shape[1] == 1 else weights @ value
     query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query, key, value))
     mask = None if bias is None else bias[:, None]
-    return functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+    if query.dtype == torch.bfloat16:  # on a CPU, the fused kernel's backward pass is many times slower
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        attended = (scores if mask is None else scores + mask).softmax(-1) @ value
+    else:
+        attended = functional.scaled_dot_product_attention(query, key, value, mask)
+    return attended.transpose(1, 2).flatten(2)
 
 
 class SelfAttention(nn.Module):
@@ -34,7 +39,7 @@ class SelfAttention(nn.Module):
         self.merge = Linear(components, width, width)
 
     def forward(self, tokens: Tensor, visible: Tensor | None, rows: Rows) -> Tensor:
-        query, key, value = self.project(normalise(tokens), rows).chunk(3, dim=-1)
+        query, key, value = self.project(rows.operand(normalise(tokens)), rows).chunk(3, dim=-1)
         return self.merge(attend(query, key, value, visible, self.heads), rows)
 
 
@@ -49,7 +54,8 @@ class CrossAttention(nn.Module):
     def forward(self, tokens: Tensor, context: Tensor, visible: Tensor, rows: Rows) -> Tensor:
         """`context` is already normalised, since several blocks read the same one."""
         key, value = self.project(context, rows).chunk(2, dim=-1)
-        return self.merge(attend(self.query(normalise(tokens), rows), key, value, visible, self.heads), rows)
+        query = self.query(rows.operand(normalise(tokens)), rows)
+        return self.merge(attend(query, key, value, visible, self.heads), rows)
 
 
 class FeedForward(nn.Module):
@@ -59,4 +65,4 @@ class FeedForward(nn.Module):
         self.narrow = Linear(components, hidden, width)
 
     def forward(self, tokens: Tensor, rows: Rows) -> Tensor:
-        return self.narrow(functional.gelu(self.widen(normalise(tokens), rows)), rows)
+        return self.narrow(functional.gelu(self.widen(rows.operand(normalise(tokens)), rows)), rows)

@@ -12,14 +12,19 @@ def is_even(counts: Sequence[int]) -> bool:
 
 
 def add_products(totals: Tensor, left: Tensor, right: Tensor, counts: Sequence[int]) -> None:
-    """To [groups, a, b], add the outer products of each group's rows of [rows, a] and [rows, b]."""
+    """To [groups, a, b], add the outer products of each group's rows of [rows, a] and [rows, b].
+
+    With uneven groups, the totals may be in a higher precision than the rows.
+    """
     groups, a, b = totals.shape
     if groups > 1 and is_even(counts):
         totals.baddbmm_(left.reshape(groups, -1, a).mT, right.reshape(groups, -1, b))
         return
     parts = totals.unbind(), left.T.split_with_sizes(counts, 1), right.split_with_sizes(counts), counts
     for total, own_left, own_right, count in zip(*parts, strict=True):
-        if count:
+        if count and total.dtype != left.dtype:
+            total.add_(own_left @ own_right)
+        elif count:
             total.addmm_(own_left, own_right)
 
 
@@ -46,16 +51,17 @@ class UnevenLinear(torch.autograd.Function):
     def forward(
         ctx: Any, values: Tensor, weight: Tensor, bias: Tensor | None, counts: Sequence[int], learns: bool
     ) -> Tensor:
-        ctx.save_for_backward(values, weight, bias)
+        like = weight.to(values.dtype)
+        ctx.save_for_backward(values, weight, like, bias)
         ctx.counts, ctx.learns = counts, learns
-        return _multiply(values, weight, bias, counts)
+        return _multiply(values, like, None if bias is None else bias.to(values.dtype), counts)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        values, weight, bias = ctx.saved_tensors
+        values, weight, like, bias = ctx.saved_tensors
         if ctx.learns:
             add_products(weight.grad, values, gradient, ctx.counts)
             if bias is not None:
                 add_products(bias.grad, values.new_ones(len(values), 1), gradient, ctx.counts)
-        upstream = _multiply(gradient, weight.mT, None, ctx.counts) if ctx.needs_input_grad[0] else None
+        upstream = _multiply(gradient, like.mT, None, ctx.counts) if ctx.needs_input_grad[0] else None
         return upstream, None, None, None, None

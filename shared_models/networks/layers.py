@@ -48,6 +48,8 @@ class Linear(Layer):
         else:
             if not rows.learns:
                 weight, bias = weight.detach(), None if bias is None else bias.detach()
+            if values.dtype != weight.dtype:
+                weight, bias = weight.to(values.dtype), None if bias is None else bias.to(values.dtype)
             stacked = _shaped(values, (groups, values.numel() // (groups * inputs), inputs))
             flat = stacked.bmm(weight) if bias is None else bias.baddbmm(stacked, weight)
         return rows.record(self, values, _shaped(flat, (*values.shape[:-1], outputs)))

@@ -63,6 +63,7 @@ class Rows:
     draws: Draws | None = None  # None outside training
     calls: list[Call] | None = None  # None outside a private step
     learns: bool = True  # whether a linear layer's weights get this call's gradient
+    mixed: bool = False  # whether a large network's products are taken in bfloat16
 
     @classmethod
     def of(cls, present: Tensor, draws: Draws | None = None, calls: list[Call] | None = None) -> Self:
@@ -77,6 +78,10 @@ class Rows:
         if self.calls is not None and self.learns:
             self.calls.append(Call(layer, inputs, outputs, self))
         return outputs
+
+    def operand(self, values: Tensor) -> Tensor:
+        """The input of a large product. A linear layer computes in the precision of its input."""
+        return values.bfloat16() if self.mixed else values
 
     def frozen(self) -> Self:
         return replace(self, learns=False)

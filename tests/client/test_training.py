@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedquilt.client import compute
 from fedquilt.client.data.cohort import TRAIN
 from fedquilt.client.training import Optimiser, pick_batches, train
 from fedquilt.shared_models.networks.network import Network
@@ -65,3 +66,14 @@ def test_batches_use_every_subject_before_any_twice_and_warm_up_on_complete_ones
     picks = pick_batches(present, 4, 3, True, np.random.default_rng(0)).ravel()
     assert sorted(picks) == list(range(12))
     assert (present.sum(1)[picks].diff() <= 0).all()
+
+
+@pytest.mark.parametrize("name", ["paper", "imdr paper"])
+def test_a_step_in_bfloat16_follows_the_gradient_in_float32(name, monkeypatch):
+    def gradient(native):
+        monkeypatch.setattr(compute, "cpu_has_bfloat16", lambda: native)
+        return stepped(tiny_study(NETWORKS[name]), 1)[0].gradient
+
+    exact, mixed = gradient(False), gradient(True)
+    assert mixed.dtype == torch.float32
+    assert 0 < (mixed - exact).norm() < 0.03 * exact.norm()

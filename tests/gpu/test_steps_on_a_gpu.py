@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedquilt.client import training
+from fedquilt.client import compute, training
 from fedquilt.client.privacy.clipping import add_clipped
 from fedquilt.shared_models.networks.contract import Images
 from fedquilt.shared_models.networks.network import Network
@@ -89,7 +89,8 @@ def test_the_check_for_waiting_notices_it():
 
 
 @pytest.mark.parametrize("name", WITH_CORE)
-def test_a_step_matches_the_cpus(name):
+def test_a_step_matches_the_cpus(name, monkeypatch):
+    monkeypatch.setattr(compute, "cpu_has_bfloat16", lambda: False)
     study = tiny_study(NETWORKS[name])
     (cpu, expected), (gpu, found) = (trained(study, device, 1, HostDraws) for device in (CPU, GPU))
     assert found.loss == pytest.approx(expected.loss, abs=1e-4)

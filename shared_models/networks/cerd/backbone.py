@@ -68,7 +68,7 @@ class Experts(nn.Module):
         shares = scores.masked_fill(~chosen, -torch.inf).softmax(1)
 
         routes = route(chosen, rows, self.sparse or visible.numel() >= SPARSE_FROM_PAIRS)
-        outputs = routes.table(self._apply_experts(routes.of_subjects(tokens), routes.rows))
+        outputs = routes.table(self._apply_experts(routes.of_subjects(rows.operand(tokens)), routes.rows))
         mixed = (outputs * shares[..., None, None]).sum(1)  # Eq. 8
         features = pooled + rows.dropout(mixed, self.settings.dropout)
         return Mixture(
@@ -77,4 +77,4 @@ class Experts(nn.Module):
 
     def _apply_experts(self, tokens: Tensor, rows: Rows) -> Tensor:
         """Pooling each modality's tokens before the last linear layer is exact, and cheaper."""
-        return self.narrow(functional.gelu(self.widen(tokens, rows)).mean(2), rows)
+        return self.narrow(mean_token(functional.gelu(self.widen(tokens, rows))), rows)

@@ -62,7 +62,7 @@ class Generators(nn.Module):
         if not len(routes.rows.subjects):
             return Fill(torch.zeros_like(tokens), usage=usage)
 
-        context, in_context = routes.of_others(normalise(tokens + positions), visible)  # Eq. 1
+        context, in_context = routes.of_others(rows.operand(normalise(tokens + positions)), visible)  # Eq. 1
         in_context = in_context.repeat_interleave(tokens.shape[2], dim=1)
         generated = self._generate(context.flatten(1, 2), in_context, routes.rows)  # Eq. 2
         filled = routes.table(generated)
@@ -87,7 +87,7 @@ class Generators(nn.Module):
         for attention, feed_forward in zip(self.attention, self.feed_forward, strict=True):
             hidden = hidden + attention(hidden, context, in_context, rows)
             hidden = hidden + feed_forward(hidden, rows)
-        return self.gate(hidden, rows).sigmoid() * hidden
+        return self.gate(rows.operand(hidden), rows).sigmoid() * hidden
 
 
 class StaticFill(nn.Module):

@@ -34,17 +34,19 @@ class Disentangler(nn.Module):
         (subjects, modalities, count, width), heads = tokens.shape, self.heads
         routes, size = route(visible, rows, self.sparse), width // heads
         pairs = len(routes.rows.subjects)
-        projected = self.project(normalise(routes.of_pairs(tokens)), routes.rows)
+        projected = self.project(rows.operand(normalise(routes.of_pairs(tokens))), routes.rows)
         by_head = projected.view(pairs, count, 3, heads, size).permute(2, 0, 3, 1, 4).contiguous()
         query, key, value = by_head.unbind()  # [pairs, heads, tokens, size]
         asking = routes.of_subjects(self.project(normalise(joint), rows)[:, :width])
-        query = torch.cat([asking.view(pairs, heads, 1, size), query], dim=2)
-        across, within = (query @ key.mT * size**-0.5).split([1, count], dim=2)
+        query = torch.cat([rows.operand(asking).view(pairs, heads, 1, size), query], dim=2)
+        across, within = ((query @ key.mT).to(tokens.dtype) * size**-0.5).split([1, count], dim=2)
 
         across = routes.table(across).masked_fill(~visible[..., None, None, None], HIDDEN).transpose(1, 3)
         across = across.flatten(3).softmax(3).view(across.shape).transpose(1, 3)
         weights = torch.cat([routes.of_pairs(across), within.softmax(3).mean(2, keepdim=True)], dim=2)
-        shared, specific = routes.table(weights @ value).unbind(3)  # [subjects, modalities, heads, size]
+        shared, specific = routes.table((rows.operand(weights) @ value).to(tokens.dtype)).unbind(
+            3
+        )  # [subjects, modalities, heads, size]
         return (
             self.merge_shared(shared.sum(1).flatten(1), rows),
             self.merge_specific(specific.reshape(subjects, modalities, width), rows),
@@ -79,7 +81,7 @@ class Club(nn.Module):
         pairs = torch.cat([visible[None], visible.T[:, :, None] & visible & others[:, None]]).to(parts.dtype)
 
         def estimate(values: Tensor, rows: Rows) -> Tensor:
-            return self.guess(functional.gelu(self.hidden(values, rows)), rows)
+            return self.guess(functional.gelu(self.hidden(rows.operand(values), rows)), rows).to(values.dtype)
 
         def per_subject(terms: Tensor) -> Tensor:
             return (terms.view(count, subjects, count - 1, width).sum(3) * pairs).sum((0, 2))
