@@ -10,7 +10,7 @@ import typer
 import typer.core
 
 from fedquilt import commands, evaluating, experiments_cli, explaining, server_cli, site_cli
-from fedquilt.options import Engine, Sets, StudyFile, parse_sets
+from fedquilt.options import Engine, Sets, StudyFile, as_typed, parse_sets
 from fedquilt.shared_models.errors import UserError
 
 # Help is plain text, which typer 0.20 would still escape for rich, as "\[required]".
@@ -56,14 +56,14 @@ def synth(
     seed: Annotated[int, typer.Option(help="Decides the values.")] = 0,
     sets: Sets = None,
 ) -> None:
-    """Write a synthetic data folder of a study's shape, for rehearsal and as the sites' template."""
+    """Write a synthetic folder of a study's shape. It is for rehearsal, and is the sites' template."""
     written = commands.synth(study, out, subjects=subjects, seed=seed, settings=parse_sets(sets))
     print(f"Wrote synthetic data to {out}. Next: fedquilt simulate {written}")
 
 
 @app.command()
 def check(study: StudyFile, sets: Sets = None) -> None:
-    """Read a study's data, train nothing, and show what each site holds."""
+    """Read a study's data, and show what each site holds. It trains nothing."""
     from fedquilt.reports.terminal import print_table
 
     found = commands.check(study, settings=parse_sets(sets))
@@ -78,7 +78,7 @@ def check(study: StudyFile, sets: Sets = None) -> None:
             print_table(title, table.reset_index(allow_duplicates=True))
     for note in found.notes:
         print(f"Note: {note}")
-    print(f"The study can run. Next: fedquilt simulate {study}")
+    print(f"The study can run. Next: fedquilt simulate {as_typed(study, sets)}")
 
 
 @app.command()
@@ -130,7 +130,7 @@ def evaluate(
     ] = None,
     mapping: MappingFile = None,
 ) -> None:
-    """Validate a model on a new labelled cohort, with intervals, by subgroup and by modalities."""
+    """Validate a model on a new labelled cohort. It gives intervals, by subgroup and by modalities."""
     from fedquilt.reports.evaluation import print_evaluation
 
     print_evaluation(evaluating.evaluate(model, data, out, by=by or (), mapping=mapping, progress=True), out)
@@ -166,7 +166,7 @@ def audit(
     out: Annotated[Path, typer.Option(help="A new folder for the result.")],
     sets: Sets = None,
 ) -> None:
-    """Test a private study's simulated run with canaries, and bound its epsilon from below."""
+    """Test a private study's simulated run with canaries. That bounds its epsilon from below."""
     from fedquilt.reports.terminal import print_table
 
     table = commands.audit(study, out, settings=parse_sets(sets), progress=True)

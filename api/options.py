@@ -1,6 +1,7 @@
 """What the groups of commands share."""
 
 import logging
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,11 @@ def parse_sets(sets: list[str] | None) -> dict[str, Any]:
     from fedquilt.shared_models.study import parse_setting
 
     return dict(map(parse_setting, sets or ()))
+
+
+def as_typed(study: Path, sets: list[str] | None) -> str:
+    """For the command that is suggested next, which must have the same study."""
+    return shlex.join([str(study), *(word for setting in sets or () for word in ("--set", setting))])
 
 
 def parse_names(names: str | None) -> list[str] | None:

@@ -83,6 +83,11 @@ def test_a_damaged_or_newer_model_is_refused(cli, tmp_path, tiny_run, file, cont
     assert named in error
 
 
+def test_the_next_command_keeps_what_was_set(cli, tmp_path):
+    write_study(tmp_path / "data")
+    assert cli("check data/study.yaml --set privacy.epsilon=3")[1].endswith("yaml --set privacy.epsilon=3\n")
+
+
 def test_init_and_check_import_neither_torch_nor_flower(tmp_path):
     write_study(tmp_path / "data")
     script = (
