@@ -25,8 +25,7 @@ from fedquilt.shared_models.ranking import Ranking
 
 Intervals = dict[str, Interval]
 
-# The class mix counts as known while each class may lack at most one of these shares: of itself, or of all.
-UNSEEN_OF_CLASS, UNSEEN_OF_ALL = 0.5, 0.01
+MOST_UNSEEN = 0.5  # patients that may be left out, for each of the rarer classes' that is counted
 
 
 def exact_performance(
@@ -82,8 +81,7 @@ def summed_performance(classes: Sequence[str], scores: Scores) -> Performance:
     if not (found.subjects and details and details.patients):
         return found
     share, each, deviations = details.patients / found.subjects, [], []
-    if not has_class_mix(details):
-        found = _without_class_mix(found)
+    found = _without_biased(found, details)
     for one, ranking, (others, own) in zip(found.classes.values(), rankings, decisions.sum(2), strict=True):
         sizes = {"sensitivity": own, "specificity": others}
         each.append({name: wilson(getattr(one, name), size * share) for name, size in sizes.items() if size})
@@ -102,17 +100,25 @@ def summed_performance(classes: Sequence[str], scores: Scores) -> Performance:
 
 def has_class_mix(details: Details) -> bool:
     """Whether the sums hold the classes in about their true shares. A site leaves a small class out."""
-    own = details.decisions[:, 1].sum(1) * details.patients / max(details.decisions[0].sum(), 1)
-    return bool((details.unseen <= np.maximum(UNSEEN_OF_CLASS * own, UNSEEN_OF_ALL * details.patients)).all())
+    counted = _patients_by_class(details)
+    return bool(details.unseen.sum() <= MOST_UNSEEN * (counted.sum() - counted.max()))
 
 
-def _without_class_mix(found: Performance) -> Performance:
-    """With only the figures that do not depend on how common each class is."""
+def _without_biased(found: Performance, details: Details) -> Performance:
+    """Without the figures that depend on how common a class is, where too much of it may be left out."""
+    mixed = has_class_mix(details)
+    known = mixed & (details.unseen <= MOST_UNSEEN * _patients_by_class(details))
     classes = {
-        name: replace(each, average_precision=None, precision_recall=None, calibration=None)
-        for name, each in found.classes.items()
+        name: each if sure else replace(each, average_precision=None, precision_recall=None, calibration=None)
+        for (name, each), sure in zip(found.classes.items(), known, strict=True)
     }
-    return replace(found, accuracy=None, macro_f1=None, brier=None, ece=None, classes=classes)
+    found = replace(found, classes=classes)
+    return found if mixed else replace(found, accuracy=None, macro_f1=None, brier=None, ece=None)
+
+
+def _patients_by_class(details: Details) -> np.ndarray:
+    subjects = details.decisions[:, 1].sum(1)
+    return subjects * details.patients / max(subjects.sum(), 1)
 
 
 def noised_performance(classes: Sequence[str], scores: Scores, fewest: float) -> Performance:

@@ -35,7 +35,11 @@ class Approval:
     def require_covers(self, protocol: Protocol, site: str) -> None:
         approved, asked = _fixed_parts(self._protocol, site), _fixed_parts(protocol, site)
         if edited := [key for key in approved if approved[key] != asked[key]]:
-            raise Refusal(f"the study differs from the one that it approved, in: {listing(edited)}")
+            hint = f" (it approved calibration.method: {self.study.calibration.method})"
+            raise Refusal(
+                f"the study differs from the one that it approved, in: {listing(edited)}"
+                + hint * (edited == ["calibration"])
+            )
         if self.days_left <= 0:
             raise Refusal(f"its approval ended on {self.until}")
 

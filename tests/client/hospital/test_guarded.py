@@ -319,3 +319,10 @@ def test_a_kept_model_has_its_runs_calibration_and_not_the_approved_one(home):
 def test_a_private_approval_names_the_validation_sums_where_they_leave(home, settings, named):
     study = vary(STUDY, {"privacy.epsilon": 3} | settings)
     assert ("validation" in approving.propose(home, study, 1, date.today()).words.split()) == named
+
+
+def test_a_private_approval_fixes_the_calibration_and_a_refusal_says_how(home):
+    study = vary(STUDY, {"privacy.epsilon": 3})
+    approve(home, vary(study, {"calibration.method": "none"}))
+    with pytest.raises(Refusal, match=r"in: calibration \(it approved calibration.method: none\)"):
+        ask(GuardedSite(home), AskTerms(), study)
