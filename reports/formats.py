@@ -31,7 +31,9 @@ def number(value: float | None, digits: int = 3) -> str:
 
 
 def signed(value: float | None, digits: int = 3) -> str:
-    return _formatted(value, f"+z,.{digits}f")
+    """A figure that rounds to zero has no sign, since a plus might be the wrong one."""
+    unsigned = number(value, digits)
+    return unsigned if unsigned == number(0, digits) else _formatted(value, f"+z,.{digits}f")
 
 
 def count(value: float | None) -> str:

@@ -43,6 +43,6 @@ def _drawn(folder: Path) -> tuple[str, dict[str, Markup | None]]:
     if (folder / RUN_RECORD).is_file():
         return run_page(folder), {}
     if not (folder / EXPERIMENT_RECORD).is_file():
-        raise UserError(f"{folder} holds no results. Give the --out folder of a run, comparison or sweep.")
+        raise UserError(f"{folder} holds no results of a run, comparison or sweep. Give one's folder.")
     experiment = Experiment.open(folder)
     return sweep_page(experiment) if experiment.kind == "sweep" else comparison_page(experiment)

@@ -12,6 +12,7 @@ from browser import AWKWARD_NAMES, MARKUP
 from fedquilt.cli import app
 from fedquilt.client.data.reader import read_for_prediction
 from fedquilt.client.prediction import Predictor
+from fedquilt.reports.patient import patient_page
 from fedquilt.server.private.survey import declared_scaling
 from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.saved_model import Model
@@ -51,6 +52,13 @@ def test_the_numbers_are_those_of_predict(tiny_run, tmp_path, subject):
     assert f"{probability:.1%}" in text and "For research use only" in text
     assert ("scan reconstructed, not measured" in text) == (subject == "s005")
     assert ("volume" in set(found.columns["column"])) == (subject == "s001")
+
+
+@pytest.mark.parametrize("logit", [-9.0, 0.0])
+def test_the_answer_says_when_reconstructed_evidence_weighs_most(tiny_run, logit):
+    found = fedquilt.explain(tiny_run.model, tiny_tables(), "s005")
+    found.waterfall.loc[found.waterfall["status"] == "reconstructed", "logit"] = logit
+    assert ("The largest part is reconstructed" in patient_page(tiny_run.model, found)) == bool(logit)
 
 
 def test_a_linear_models_columns_add_up_to_its_evidence_and_the_signal_leads(tmp_path):

@@ -47,6 +47,7 @@ def test_the_browser_finds_each_kind_of_fault(browser, tmp_path):
         (formats.number(-1e-9), "0.000"),
         (formats.number(math.nan), formats.UNDEFINED),
         (formats.signed(-0.25, 2), "−0.25"),
+        (formats.signed(-0.001, 2), "0.00"),
         (formats.count(12345.2), "12,345"),
         (formats.percent(None), formats.UNDEFINED),
         (formats.percent(0.996), ">99%"),
