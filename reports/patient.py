@@ -53,7 +53,7 @@ def patient_page(model: Model, explanation: Explanation) -> str:
         predicted=row["prediction"],
         chances={name: row[f"p_{name}"] for name in classes},
         steps=steps.to_dict("records"),
-        weightiest=steps.loc[steps["logit"][1:].abs().idxmax()].to_dict(),
+        weightiest=max(steps[1:].to_dict("records"), key=lambda step: abs(step["logit"])),
         step_track=Track.holding(steps["end"].to_numpy()),
         favouring=measured["source"][measured["logit"] > 0].tolist(),
         opposing=measured["source"][measured["logit"] < 0].tolist(),
