@@ -83,7 +83,7 @@ class Plain(nn.Module):
 
     def forward(self, batch: Batch, draws: Draws, blend: tuple[float, float]) -> Tensor:
         with patch.object(routing, "SparseRoutes", routing.Routes):
-            return self.network(batch, Rows.of(batch.present, draws), blend).loss(batch.labels)
+            return self.network(batch, Rows.of(batch.present, draws, []), blend).loss(batch.labels)
 
     def gradient(self) -> Tensor:
         """In the order of the original's flat vector."""

@@ -57,6 +57,19 @@ class CrossAttention(nn.Module):
         query = self.query(rows.operand(normalise(tokens)), rows)
         return self.merge(attend(query, key, value, visible, self.heads), rows)
 
+    def of_one_context(self, tokens: Tensor, context: Tensor, visible: Tensor, rows: Rows) -> Tensor:
+        """The same for one head and one token, where every group reads one [subjects, keys, width] context.
+
+        No group's keys and values are formed: the query goes back through the keys' weights, and the context
+        is averaged before the values' weights. A private step cannot follow that use of a weight.
+        """
+        (subjects, keys, width), groups = context.shape, len(rows.counts)
+        query = self.query(normalise(tokens), rows).view(groups, subjects, width)
+        probes = query.bmm(self.project.weight[..., :width].mT * width**-0.5).transpose(0, 1)
+        bias = torch.where(visible, 0.0, HIDDEN).to(query.dtype).view(groups, subjects, keys).transpose(0, 1)
+        pooled = bias.baddbmm(probes, context.mT).softmax(-1).bmm(context).transpose(0, 1)
+        return self.merge(self.project(pooled, rows)[..., width:], rows).view(tokens.shape)
+
 
 class FeedForward(nn.Module):
     def __init__(self, components: str | Sequence[str], width: int, hidden: int) -> None:

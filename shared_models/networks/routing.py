@@ -20,6 +20,8 @@ def is_large(settings: ModelSettings) -> bool:
 class Routes:
     """A row for every pair, wanted or not, so that one batched product serves all groups."""
 
+    dense = True
+
     def __init__(self, wanted: Tensor, rows: Rows) -> None:
         self.subjects, self.groups = wanted.shape
         self.rows = rows.repeated(self.groups)
@@ -34,8 +36,12 @@ class Routes:
 
     def of_others(self, values: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
         """[subjects, groups, ...] to [rows, choices, ...], and which choices are visible other groups."""
+        return self.of_subjects(values), self.others(visible)
+
+    def others(self, visible: Tensor) -> Tensor:
+        """bool [groups × subjects, groups]: for every pair, the subject's other visible groups."""
         others = ~torch.eye(self.groups, dtype=torch.bool, device=visible.device)
-        return self.of_subjects(values), (others[:, None] & visible).flatten(0, 1)
+        return (others[:, None] & visible).flatten(0, 1)
 
     def table(self, values: Tensor) -> Tensor:
         """[rows, ...] to [subjects, groups, ...]. What an unwanted pair holds is meaningless."""
@@ -44,6 +50,8 @@ class Routes:
 
 class SparseRoutes(Routes):
     """A row for each wanted pair alone."""
+
+    dense = False
 
     def __init__(self, wanted: Tensor, rows: Rows) -> None:
         self.subjects, self.groups = wanted.shape

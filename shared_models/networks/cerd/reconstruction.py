@@ -10,7 +10,7 @@ from torch.nn import functional
 from fedquilt.shared_models.networks.attention import CrossAttention, FeedForward
 from fedquilt.shared_models.networks.contract import SHARED, Batch, component
 from fedquilt.shared_models.networks.layers import Learned, Linear, mean_token, normalise
-from fedquilt.shared_models.networks.routing import route
+from fedquilt.shared_models.networks.routing import Routes, route
 from fedquilt.shared_models.networks.rows import Rows
 from fedquilt.shared_models.study import ModelSettings
 
@@ -42,6 +42,7 @@ class Generators(nn.Module):
         super().__init__()
         self.names = names = [component("generator", name) for name in modalities]
         self.sparse = sparse
+        self.single = settings.tokens == settings.heads == 1
         width, layers = settings.width, range(settings.generator_layers)
         self.queries = Learned(names, (settings.tokens, width), bound=0.5)
         self.attention = nn.ModuleList(CrossAttention(names, width, settings.heads) for _ in layers)
@@ -62,9 +63,7 @@ class Generators(nn.Module):
         if not len(routes.rows.subjects):
             return Fill(torch.zeros_like(tokens), usage=usage)
 
-        context, in_context = routes.of_others(rows.operand(normalise(tokens + positions)), visible)  # Eq. 1
-        in_context = in_context.repeat_interleave(tokens.shape[2], dim=1)
-        generated = self._generate(context.flatten(1, 2), in_context, routes.rows)  # Eq. 2
+        generated = self._generate(rows.operand(normalise(tokens + positions)), visible, routes)  # Eq. 2
         filled = routes.table(generated)
 
         # Eq. 3. With a target that is not detached, all tokens collapse to one point.
@@ -81,11 +80,17 @@ class Generators(nn.Module):
         stand_in = stand_in.detach() if rows.training else stand_in  # an explanation needs its gradient
         return Fill(filled, loss, usage, stand_in * (wanted & ~batch.present)[..., None])
 
-    def _generate(self, context: Tensor, in_context: Tensor, rows: Rows) -> Tensor:
-        """Eq. 4, giving [rows, tokens, width]."""
-        hidden = self.queries(rows)
+    def _generate(self, tokens: Tensor, visible: Tensor, routes: Routes) -> Tensor:
+        """Eqs. 1 and 4, giving [rows, tokens, width]."""
+        rows, hidden = routes.rows, self.queries(routes.rows)
+        if self.single and routes.dense and rows.calls is None:
+            attend, context, in_context = CrossAttention.of_one_context, tokens, routes.others(visible)
+        else:
+            attend, (context, in_context) = CrossAttention.forward, routes.of_others(tokens, visible)
+            in_context = in_context.repeat_interleave(tokens.shape[2], dim=1)
         for attention, feed_forward in zip(self.attention, self.feed_forward, strict=True):
-            hidden = hidden + attention(hidden, context, in_context, rows)
+            assert isinstance(attention, CrossAttention)
+            hidden = hidden + attend(attention, hidden, context.flatten(1, 2), in_context, rows)
             hidden = hidden + feed_forward(hidden, rows)
         return self.gate(rows.operand(hidden), rows).sigmoid() * hidden
 
