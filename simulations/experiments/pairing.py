@@ -41,7 +41,8 @@ class Entry:
 
     @property
     def known(self) -> np.ndarray:
-        return self.seeds[0].known
+        """With every seed. A folder of format 1 holds even odds where a newer seed has no prediction."""
+        return np.all([predicted.known for predicted in self.seeds], axis=0)
 
     def take(self, rows: np.ndarray) -> Self:
         if rows.all():

@@ -6,6 +6,7 @@ from sklearn import metrics as sklearn
 from fedquilt.shared_models.metrics import softmax
 from fedquilt.simulations.experiments import bootstrap, predictions
 from fedquilt.simulations.experiments.bootstrap import estimates
+from fedquilt.simulations.experiments.pairing import Entry
 from fedquilt.simulations.experiments.predictions import Predicted
 
 
@@ -81,3 +82,11 @@ def test_a_handful_of_cases_get_a_figure_and_no_interval():
     auc = estimates(subjects(labels), [guesses(labels, 2, 9, np.random.default_rng(0))], True)["auc"]
     assert auc.value == 1
     assert np.isnan(auc.interval).all()
+
+
+def test_a_subject_counts_only_if_every_seed_predicts_for_it():
+    labels = np.arange(40) % 2
+    whole = guesses(labels, 2, 1, np.random.default_rng(0))
+    partial = Predicted.of(np.where(np.arange(40)[:, None] < 30, whole.probabilities, np.nan))
+    found, expected = (Entry({}, "local", subjects(labels), [first, partial]) for first in (whole, partial))
+    assert found.overall["brier"].value == expected.overall["brier"].value > 0
