@@ -55,9 +55,13 @@ def from_bytes(payload: bytes) -> RecordDict:
     return recorddict_from_proto(RecordDictProto.FromString(payload))
 
 
-def sealed(payload: bytes) -> RecordDict:
-    starts = range(0, len(payload), PIECE)
-    return RecordDict({str(at): ConfigRecord({"bytes": payload[at : at + PIECE]}) for at in starts})
+def sealed(payload: bytes, reply_to: Message | None = None) -> RecordDict:
+    """Flower stores equal pieces once, which suits a request to many sites. A reply's pieces name their
+    request, or one site's upload would complete another's, and show it that their answers were equal.
+    """
+    mark = "" if reply_to is None else reply_to.metadata.message_id
+    pieces = {str(at): payload[at : at + PIECE] for at in range(0, len(payload), PIECE)}
+    return RecordDict({at: ConfigRecord({"bytes": piece, "for": mark}) for at, piece in pieces.items()})
 
 
 def object_ids(tree: ObjectTree) -> list[str]:

@@ -186,7 +186,7 @@ class _State(InMemoryNodeState):
         else:
             reply = self._worker.app(request, Context(0, self.get_node_id(), {}, RecordDict(), {}))
             if reply.has_content():
-                reply.content = envelope.sealed(envelope.to_bytes(reply.content))
+                reply.content = envelope.sealed(envelope.to_bytes(reply.content), reply_to=stub)
         self.object_store.clear()
         return [envelope.put(self.object_store, reply)]
 

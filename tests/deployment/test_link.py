@@ -29,19 +29,19 @@ def poll(link, site="north", version=VERSION):
     return next(iter(link.get_message_ins(node, 1)), None)
 
 
-def push(link, message, pieces=None):
-    """Whether the link took the message. With `pieces`, the upload breaks off after that many."""
+def push(link, message, pieces=slice(None)):
+    """Whether the link took the message. With `pieces`, only those are uploaded."""
     store = InMemoryObjectStore()
     stub, run = envelope.put(store, message), message.metadata.run_id
     tree, session = store.get_object_tree(stub.metadata.message_id), link.start_session(run)
     stored, wanted = link.store_message_and_object_tree(stub, tree, session)
-    for name in wanted[:pieces]:
+    for name in wanted[pieces]:
         assert link.store_object(run, session, name, store.get(name))
     return stored
 
 
 def answer(request, payload=b"an answer"):
-    return Message(envelope.sealed(payload), reply_to=request)
+    return Message(envelope.sealed(payload, request), reply_to=request)
 
 
 def assert_empty(link):
@@ -60,7 +60,7 @@ def test_a_reply_comes_back_whole_and_nothing_is_kept(link, payload):
 
 def test_a_request_is_offered_again_after_half_a_reply_and_counts_once(link):
     ask, first = post(link), poll(link)
-    push(link, answer(first, b"broken off"), pieces=2)
+    push(link, answer(first, b"broken off"), pieces=slice(2))
     assert link.wait(ask, 0) is None
     second = poll(link)
     assert not push(link, answer(first, b"late"))
@@ -69,6 +69,14 @@ def test_a_request_is_offered_again_after_half_a_reply_and_counts_once(link):
     assert link.wait(ask, 0) == b"an answer"
     link.forget(ask)
     assert_empty(link)
+
+
+def test_one_sites_upload_does_not_complete_an_equal_reply_of_anothers(link):
+    north = post(link)
+    link.post(south := Ask("south", "lane", b"question", 60, 12))
+    push(link, answer(poll(link)), pieces=slice(-1, None))  # the message itself, and none of its content
+    push(link, answer(poll(link, "south")))
+    assert [link.wait(south, 0), link.wait(north, 0)] == [b"an answer", None]
 
 
 def test_a_site_that_keeps_dropping_a_request_is_named(link):
