@@ -20,10 +20,11 @@ class Optimiser:
     def step(self, change: np.ndarray, trained: np.ndarray, settings: Federation) -> Self:
         """Move along `change`. Where `trained` is false, the weight and its moments keep their values."""
         direction, momentum, squares = change, None, None
+        idle = np.flatnonzero(~trained)
         if settings.momentum:
             before = np.zeros_like(change) if self.momentum is None else self.momentum
             direction = momentum = settings.momentum * before + change
-            np.copyto(momentum, before, where=~trained)
+            momentum[idle] = before[idle]
         if settings.optimiser == "adam":
             # Starting a mean of squares at its first value needs no bias correction, and so no step counts.
             before = np.zeros_like(change) if self.squares is None else self.squares
@@ -33,8 +34,8 @@ class Optimiser:
             squares = np.where(trained, decayed, before)
             direction = (1 - settings.momentum) * direction / (np.sqrt(squares) + ADAM_FLOOR)
         move = settings.learning_rate * direction
-        np.copyto(move, 0, where=~trained)
-        return type(self)(self.weights + move, momentum, squares)
+        move[idle] = 0
+        return type(self)(np.add(move, self.weights, out=move), momentum, squares)
 
 
 def running_average(average: np.ndarray, weights: np.ndarray, memory: float, done: int) -> np.ndarray:

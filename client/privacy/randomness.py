@@ -5,7 +5,6 @@ import os
 from typing import Self
 
 import numpy as np
-import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from fedquilt.shared_models.networks.rows import Draws
@@ -43,15 +42,21 @@ class Secure:
         flat, noised = values.reshape(-1), np.empty(values.size, dtype=np.float32)
         for start in range(0, values.size, BLOCK):
             part = flat[start : start + BLOCK]
-            noise = self.uniform(len(part) + len(part) % 2)
-            radius, angle = torch.from_numpy(noise).chunk(2)  # Box and Muller, in place
-            np.sqrt(radius.log_().mul_(-2 * deviation**2).numpy(), out=noise[: len(radius)])
-            cosine = angle.mul_(2 * math.pi).cos()
-            angle.sin_().mul_(radius)
-            radius.mul_(cosine)
+            noise = _gaussian(self.uniform(len(part) + len(part) % 2), deviation)
             np.add(noise[: len(part)], part, out=noised[start : start + BLOCK])
         return noised.reshape(values.shape)
 
     def draws(self) -> Draws:
         """Dropout's randomness. Were it known, adding one patient would shift every later patient's masks."""
         return Draws(np.random.default_rng(int.from_bytes(self._stream.update(bytes(32)))))
+
+
+def _gaussian(uniform: np.ndarray, deviation: float) -> np.ndarray:
+    """Box and Muller's transform, in place. One tangent, of half the angle, gives its sine and cosine."""
+    radius, tangent = uniform.reshape(2, -1)
+    np.sqrt(np.multiply(np.log(radius, out=radius), -2 * deviation**2, out=radius), out=radius)
+    np.tan(np.multiply(tangent, math.pi, out=tangent), out=tangent)
+    doubled = 2 * radius / (1 + tangent * tangent)  # the radius, times one more than the cosine
+    tangent *= doubled
+    np.subtract(doubled, radius, out=radius)
+    return uniform
