@@ -28,7 +28,7 @@ from fedquilt.shared_models.study import Study
 
 def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
     calibrating: list[type[Stage[Any, Any]]] = [Calibrate] * (study.calibration.method != "none")
-    calibrating += [Threshold] * bool(study.calibration.sensitivity)
+    cutting = [Threshold] * bool(study.calibration.sensitivity)
     if study.privacy:
         histograms = [PrivateScaling] * bool(histogram_rounds(study))
         return [
@@ -37,6 +37,7 @@ def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
             *histograms,
             *[PrivateTraining, PrivateStudent][: study.model.stages],
             *calibrating,
+            *cutting,
             closing.Test,
         ]
     kinds: list[type[Stage[Any, Any]]] = [Agree, CensusStage, scaling.Quartiles, scaling.Standardise]
@@ -46,7 +47,8 @@ def stages_of(study: Study, network: Network) -> list[type[Stage[Any, Any]]]:
         kinds += [TrainingStage, StudentStage][: study.model.stages]
     if network.direct and network.core:
         kinds.append(closing.Blend)
-    return [*kinds, *calibrating, closing.Centres, closing.Test]
+    # The threshold comes after the offsets, so that it sees a refusal's risk as `predict` does.
+    return [*kinds, *calibrating, closing.Centres, *cutting, closing.Test]
 
 
 class Coordinator:

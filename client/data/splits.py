@@ -23,14 +23,15 @@ def hashed(patients: np.ndarray, purpose: str) -> np.ndarray:
 def with_splits(roster: Roster, protocol: Protocol, site: str) -> Roster:
     """Give a site's subjects their splits. What `subjects.csv` says is kept, unless the site only tests.
 
-    A private study has no early stopping, so it draws fewer validation subjects, and only to calibrate.
+    A private study has no early stopping, so it draws fewer validation subjects, and only to calibrate. It
+    draws them beside any that are marked, since one patient's mark must move no other patient.
     """
     if protocol.terms(site).role == "test":
         return replace(roster, splits=np.full(len(roster), TEST))
     bucket = (hashed(roster.patients, "test") * protocol.split.folds).astype(int)
     drawn = np.where(bucket == protocol.split.fold, TEST, TRAIN)
     splits = np.where(roster.splits == UNASSIGNED, drawn, roster.splits)
-    if (protocol.privacy is None or protocol.calibration.wanted) and not (splits == VALIDATION).any():
+    if protocol.calibration.wanted if protocol.privacy else not (splits == VALIDATION).any():
         share = PRIVATE_VALIDATION_SHARE if protocol.privacy else VALIDATION_SHARE
         chosen = hashed(roster.patients, "validation") < share
         splits = np.where((splits == TRAIN) & chosen, VALIDATION, splits)

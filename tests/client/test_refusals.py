@@ -10,7 +10,7 @@ import fedquilt
 from fedquilt.client.answers.refusals import matching_offset
 from fedquilt.shared_models.metrics import metrics, softmax, tally
 from fedquilt.shared_models.saved_model import Model
-from support import states, tiny_tables, write_study
+from support import states, tamper, tiny_tables, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -104,3 +104,15 @@ def test_the_offset_restores_the_mean_probabilities(classes):
     wanted += np.linspace(-3, 3, classes)
     found = softmax(logits + matching_offset(logits, wanted)).mean(0)
     assert found == pytest.approx(softmax(wanted).mean(0), abs=1e-4)
+
+
+def test_a_threshold_is_fitted_on_risks_that_hold_the_offsets(tmp_path, monkeypatch):
+    asked = {}
+
+    def listen(site, request, arrays):
+        asked[type(request.question).__name__] = request.question
+        return arrays
+
+    tamper(monkeypatch, listen)
+    states(write_study(tmp_path, {"model.name": "linear", "calibration.sensitivity": 0.9}, ordered()))
+    assert asked["AskRisks"].fit.offsets.any()
