@@ -11,7 +11,7 @@ import numpy as np
 from fedquilt.shared_models import payloads
 from fedquilt.shared_models.calibration import NOISED_RISK_BINS
 from fedquilt.shared_models.combinations import listed
-from fedquilt.shared_models.flower import RecordDict
+from fedquilt.shared_models.flower import ArrayRecord, RecordDict
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.metrics import BINS, NOISED_BINS
 from fedquilt.shared_models.networks.contract import can_train
@@ -64,7 +64,8 @@ class Asked:
 
 def read(content: RecordDict, form: Form) -> Arrays:
     """A reply's arrays, or `Malformed`."""
-    if list(content) != ["arrays"] or list(content.array_records.get("arrays", ())) != ["all"]:
+    record = content.get("arrays")
+    if len(content) != 1 or not isinstance(record, ArrayRecord) or list(record) != ["all"]:
         raise Malformed("its reply was not a set of arrays")
     room = HEADER_BYTES + sum(len(name) + slot.room for name, slot in form.items())
     if len(bytes_of(content)) > room:

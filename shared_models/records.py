@@ -20,7 +20,11 @@ def arrays_to_record(arrays: Arrays) -> RecordDict:
 
 
 def bytes_of(content: RecordDict) -> bytes:
-    return content.array_records["arrays"]["all"].data
+    """Flower's `array_records` would make a cycle, which holds the bytes until garbage is next collected."""
+    record = content["arrays"]
+    if not isinstance(record, ArrayRecord):
+        raise KeyError("arrays")
+    return record["all"].data
 
 
 def arrays_from_record(content: RecordDict) -> Arrays:
@@ -53,7 +57,7 @@ def request_to_record(request: Request) -> RecordDict:
 
 
 def request_from_record(content: RecordDict) -> Request:
-    config = content.config_records["request"]
+    config = content["request"]
     question = _question(str(config["question"]), bytes_of(content))
     protocol, number, seed, run = (str(config[key]) for key in ("protocol", "round", "seed", "run"))
     return Request(question, protocol, int(number), int(seed), run)

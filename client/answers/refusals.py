@@ -18,7 +18,7 @@ from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.metrics import softmax
 from fedquilt.shared_models.networks.rows import Rows
 
-MOST_SUBJECTS = 2_048  # each passes through the network once per modality
+MOST_SUBJECTS = 512  # each passes through the network once per modality
 ITERATIONS = 50
 LEAST_SHARE = 1e-12
 

@@ -1,9 +1,15 @@
 """Each of Flower's internals that FedQuilt relies on."""
 
+import gc
 import os
+import weakref
 
+import numpy as np
+
+from fedquilt.server.forms import Slot, read
 from fedquilt.server.grid import RUN_ID
 from fedquilt.shared_models import flower
+from fedquilt.shared_models.records import arrays_to_record
 from fedquilt.simulations.grid import LocalGrid
 
 
@@ -41,3 +47,15 @@ def test_the_local_grid_carries_each_reply_back_from_its_node():
     LocalGrid({2: client, 5: client}).serve(server)
     assert [(r.metadata.src_node_id, r.content["who"]["node"]) for r in replies] == [(2, 2), (5, 5)]
     assert len({reply.metadata.reply_to_message_id for reply in replies}) == 2
+
+
+def test_a_message_that_was_read_is_freed_without_collecting_garbage():
+    content = arrays_to_record({"sums": np.arange(3.0)})
+    payload = weakref.ref(content["arrays"]["all"])
+    gc.disable()
+    try:
+        assert read(content, {"sums": Slot((3,), "float64")})["sums"].tolist() == [0, 1, 2]
+        del content
+        assert payload() is None
+    finally:
+        gc.enable()
