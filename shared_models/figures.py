@@ -130,12 +130,12 @@ class RunFigures:
     trained: dict[str, dict[str, float]] = field(default_factory=dict)
     evidence: tuple[Evidence, ...] = ()
     history: tuple[Step, ...] = ()
-    # In a private simulation, where the figures above are exact and outside the guarantee: those inside it.
+    # In a simulation with privacy or a smallest group, whose figures above are exact: a deployment's.
     released: "RunFigures | None" = None
 
     @property
     def outside_the_guarantee(self) -> bool:
-        return self.released is not None
+        return self.released is not None and self.released.basis == "noised"
 
 
 @dataclass(frozen=True)

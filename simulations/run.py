@@ -39,12 +39,12 @@ def run_simulation(
     result = result_of(study, state, folder.path, seeded=folder.seed is not None)
     subjects = subject_table(result.model, consortium)
     metrics, figures = result.metrics, result.figures
-    if study.privacy:
+    if study.privacy or study.simulation.smallest_group > 1:
         scores = exact_scores(result.model, consortium)
-        metrics = _with_exact(metrics, scored(study, scores, noised=False), subjects)
         figures = replace(with_details(figures, study, state.findings, scores), released=figures)
-    if study.privacy or study.simulation.smallest_group <= 1:
-        figures = with_predictions(figures, result.model, consortium, subjects)
+        if study.privacy:
+            metrics = _with_exact(metrics, scored(study, scores, noised=False), subjects)
+    figures = with_predictions(figures, result.model, consortium, subjects)
     run = Run(folder.path, result.model, metrics, result.history, figures, subjects)
     write_table(subjects, folder.path / "subjects.csv")
     run.save(write_table)

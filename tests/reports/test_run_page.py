@@ -4,11 +4,14 @@ import re
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import fedquilt
 from fedquilt.shared_models.figures import ClassPerformance, Coverage, Evidence, Performance
 from fedquilt.shared_models.run_figures import save_figures
+from support import tiny_tables, write_study
 
 BOTH = {"well": ClassPerformance(90), "ill": ClassPerformance(10)}
 WHOLE = Performance(100, 0.9, 0.91, sensitivity=0.2, specificity=0.99, classes=BOTH)
@@ -62,3 +65,20 @@ def test_a_suppressed_count_does_not_follow_from_the_rest(text):
     cells = {"labs": Coverage("measured", 197, 195), "scan": Coverage("measured", 197, 150)}
     words = text(basis="released", coverage={"north": cells | {"noise": Coverage("absent")}})
     assert "Most of 197" in words and "195 of" not in words and "150 of 197" in words
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_simulation_under_a_smallest_group_opens_with_the_exact_auc(tmp_path):
+    tables = tiny_tables(300)
+    roster = tables["subjects"]
+    rare = roster.query("site == 'south' and label == 'ill'").index
+    roster["split"] = np.where((roster.index % 3 == 0) & ~roster.index.isin(rare[8:]), "test", "train")
+    tables["labs"].loc[rare[:8], "sugar"] = 0.0
+    study = write_study(tmp_path, {"model.name": "linear", "simulation.smallest_group": 10}, tables)
+    run = fedquilt.simulate(study, tmp_path / "run")
+    tested, released = run.subjects.dropna(), run.metrics["test"]["auc"]
+    exact = roc_auc_score(tested["label"] == "ill", tested["p_ill"])
+    page = (run.folder / "report.html").read_text(encoding="utf-8")
+    assert released > exact + 0.005
+    assert re.findall(r"AUC of (\d\.\d+)", page) == [f"{exact:.3f}", f"{released:.3f}"]
+    assert "outside the privacy guarantee" not in page
