@@ -69,7 +69,9 @@ def performances(
     }
 
     def shown(sums: Scores, deviation: float) -> Performance:
-        return noised_performance(classes, sums, max(SUBJECTS_PER_NOISE * deviation, SMALLEST_GROUP))
+        return noised_performance(
+            classes, sums, max(SUBJECTS_PER_NOISE * deviation, SMALLEST_GROUP), deviation
+        )
 
     return shown(whole, math.hypot(*noise.values())), {s: shown(scores[s], noise[s]) for s in scores}
 

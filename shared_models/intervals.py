@@ -32,6 +32,21 @@ def around(share: float, variance: float, patients: float) -> Interval:
     return wilson(share, spread / variance if min(variance, spread) > NO_VARIANCE else patients)
 
 
+def noised_auc(auc: float, rankings: Sequence[Ranking], noise: float) -> Interval:
+    """A normal interval for the mean of the classes' AUCs, where each count has noise of this deviation.
+
+    Noise can carry an AUC past one, so Wilson's does not apply.
+    """
+    sampled, noised = [], []
+    for ranking in (each.without_negatives() for each in rankings if each.two_sided):
+        sides = zip((ranking.others, ranking.own), ranking.placements(), strict=True)
+        noised.append(sum((((placed - ranking.auc()) / side.sum()) ** 2).sum() for side, placed in sides))
+        sampled.append(ranking.auc_variance() ** 0.5)
+    reach = Z * math.sqrt(np.mean(sampled) ** 2 + noise**2 * np.mean(noised) / len(noised))
+    middle = min(max(auc, 0.0), 1.0)
+    return max(middle - reach, 0.0), min(middle + reach, 1.0)
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A figure between zero and one."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.shared_models.figures import FIGURES, ClassPerformance, Interval, Performance
-from fedquilt.shared_models.intervals import Estimate, around, wilson
+from fedquilt.shared_models.intervals import Estimate, around, noised_auc, wilson
 from fedquilt.shared_models.metrics import (
     brier_scores,
     confusion_of,
@@ -121,8 +121,11 @@ def _patients_by_class(details: Details) -> np.ndarray:
     return subjects * details.patients / max(subjects.sum(), 1)
 
 
-def noised_performance(classes: Sequence[str], scores: Scores, fewest: float) -> Performance:
-    """A group or a class of under `fewest` subjects gets no figures. Noise would swamp calibration's."""
+def noised_performance(classes: Sequence[str], scores: Scores, fewest: float, noise: float) -> Performance:
+    """A group or a class of under `fewest` subjects gets no figures. Noise would swamp calibration's.
+
+    `noise` is the deviation of each count's.
+    """
     rankings, decisions = rankings_of(scores), decisions_of(scores)
     found: dict[str, Any] = metrics_of(rankings, decisions)
     subjects = max(found["subjects"], 0)
@@ -146,6 +149,8 @@ def noised_performance(classes: Sequence[str], scores: Scores, fewest: float) ->
         for name, ranking, cells, size in zip(classes, rankings, decisions, sizes, strict=True)
     }
     figures: dict[str, Any] = shown
+    if found["auc"] is not None:
+        figures["intervals"] = {"auc": noised_auc(found["auc"], rankings, noise)}
     return Performance(
         subjects, **figures, classes=each, confusion=_cells(scores.confusion.clip(min=0)), estimated=True
     )

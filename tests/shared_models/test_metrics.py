@@ -146,13 +146,26 @@ def test_noised_sums_give_figures_only_for_groups_that_stand_out():
     rows = np.flatnonzero((labels == 0) | (np.arange(len(labels)) < 100))
     exact, rng = tally(chances[rows], labels[rows], NOISED_BINS), np.random.default_rng(0)
     noised = Scores(*(part + rng.normal(0, 2, part.shape) for part in (exact.confusion, exact.histograms)))
-    assert noised_performance("ab", noised, 2000).auc is None
-    some, every = (noised_performance("ab", noised, fewest) for fewest in (100, 10))
+    assert noised_performance("ab", noised, 2000, 2).auc is None
+    some, every = (noised_performance("ab", noised, fewest, 2) for fewest in (100, 10))
     assert (some.sensitivity, some.classes["b"].roc, some.ece) == (None, None, None)
     assert some.specificity == pytest.approx(metrics(exact)["specificity"], abs=0.01)
     roc = every.classes["b"].roc
     assert (np.diff([roc.x, roc.y]) >= 0).all()
     assert (roc.x[-1], roc.y[-1]) == (1, 1)
+
+
+@pytest.mark.parametrize(("classes", "subjects", "noise"), [(2, 186, 5.0), (2, 1600, 12.0), (4, 600, 4.0)])
+def test_a_noised_aucs_interval_covers_the_truth(classes, subjects, noise):
+    rng, called = np.random.default_rng(0), "abcd"[:classes]
+    chances, labels = predictions(classes, "plain", subjects=30_000)
+    truth, covered = metrics(tally(chances, labels, NOISED_BINS))["auc"], []
+    for rows in rng.integers(len(labels), size=(300, subjects)):
+        exact = tally(chances[rows], labels[rows], NOISED_BINS)
+        parts = (part + rng.normal(0, noise, part.shape) for part in (exact.confusion, exact.histograms))
+        low, high = noised_performance(called, Scores(*parts), 10, noise).intervals["auc"]
+        covered.append(low <= truth <= high)
+    assert 0.92 <= np.mean(covered) < 0.995
 
 
 @pytest.mark.parametrize("modalities", [1, 2, 10, 11, 32])
