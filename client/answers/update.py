@@ -43,7 +43,9 @@ def update(site: Workspace, question: AskUpdate, generator: np.random.Generator)
     optimiser = Optimiser(network, protocol.training, question.squares, question.steps_so_far)
     trained = train(optimiser, protocol, training, picks, trainable, Draws(generator), question.teacher)
     if sample.ruled:
-        few = sample.small(torch.stack([trained.users[name] for name in trainable], 1).numpy(force=True))
+        users = torch.stack([trained.users[name] for name in trainable], 1).numpy(force=True)
+        # Dropout can hide all of a modality's few holders, and its weight would still count them.
+        few = sample.small(users) | ~users.any(0)
         trainable = [name for name, small in zip(trainable, few, strict=True) if not small]
     fedavg = protocol.federation.aggregation == "fedavg"
     weights = {name: float(len(training)) if fedavg else trained.subjects[name] for name in trainable}

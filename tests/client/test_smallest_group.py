@@ -168,3 +168,15 @@ def test_a_threshold_gets_only_cases_risks_and_none_beside_a_small_class(tmp_pat
         replies, _ = sent_by("south", write_study(tmp_path, settings, tables))
         sent.append(replies["AskRisks"][0]["histograms"].sum(1).tolist())
     assert sent == [[0, 20], [0, 0]]
+
+
+def test_a_lone_holder_that_dropout_hides_is_not_counted_in_an_update(tmp_path):
+    tables = tiny_tables(240)
+    roster = tables["subjects"]
+    roster.loc[1, "split"] = "train"
+    tables["scan"] = tables["scan"].query("index % 2 == 0 or index == 1")
+    settings = {"training.rounds": 6, "training.local_steps": 1, "training.batch_size": 512}
+    study = write_study(tmp_path, RULED | settings | {"model.modality_dropout": 0.5}, tables)
+    updates = sent_by("south", study)[0]["AskUpdate"]
+    assert "changes/tokenizer%2Flabs" in updates[0]
+    assert not any("tokenizer%2Fscan" in name for arrays in updates for name in arrays)
