@@ -59,6 +59,8 @@ def main(study, folder):
         )
         for name, view in (("federated", "whole"), ("core alone", "core"))
     ]
+    joined = np.concatenate([r["whole"] for r in results]), np.concatenate([t.tested.labels for t in trials])
+    tables[0]["joined_ece"] = metrics(tally(*joined))["ece"]
     others = fedquilt.compare(study, folder / "main", methods=["linear", "logistic", "boosting"])
     return pd.concat([*tables, others.table])
 
@@ -95,6 +97,6 @@ if __name__ == "__main__":
     for part in given.parts:
         tables = {c.name: PARTS[part](study_of(c, given.out), given.out / c.name) for c in given.cohorts}
         joined = pd.concat(tables, names=["cohort"]).reset_index()
-        for figure in joined.columns.intersection(["auc", "within_site_auc"]):
+        for figure in joined.columns.intersection(["auc", "within_site_auc", "brier", "ece", "joined_ece"]):
             table = joined.pivot_table(figure, "method", "cohort", sort=False)
             print(f"\n{part}: {figure}\n{table.assign(mean=table.mean(axis=1)).round(4)}", flush=True)

@@ -54,7 +54,7 @@ def test_a_message_that_was_read_is_freed_without_collecting_garbage():
     payload = weakref.ref(content["arrays"]["all"])
     gc.disable()
     try:
-        assert read(content, {"sums": Slot((3,), "float64")})["sums"].tolist() == [0, 1, 2]
+        assert read(content, {"sums": Slot((3,), np.dtype(float).str)})["sums"].tolist() == [0, 1, 2]
         del content
         assert payload() is None
     finally:
