@@ -145,8 +145,9 @@ def predict(
     `mapping` says how the files are read, in place of the study's.
     """
     from fedquilt.client.data.mapping import load_mapping
+    from fedquilt.client.data.outputs import check_map_folder, check_outputs
     from fedquilt.client.data.reader import read_for_prediction
-    from fedquilt.client.data.writing import check_map_folder, check_outputs, write_parts
+    from fedquilt.shared_models.csv_files import write_parts
     from fedquilt.shared_models.saved_model import Model
 
     if not isinstance(data, Path | str | Mapping):

@@ -34,7 +34,6 @@ def evaluate(
     """
     from fedquilt.client.data.labelled import read_labelled
     from fedquilt.client.data.mapping import load_mapping
-    from fedquilt.client.data.writing import write_table
     from fedquilt.reports.evaluation import Evaluation, require_free
     from fedquilt.shared_models.saved_model import Model
 
@@ -58,7 +57,7 @@ def evaluate(
         evaluation = Evaluation(model, replace(figures, notes=notes), predictions)
         reporter.note(*evaluation.figures.notes)
     if out is not None:
-        evaluation.save(Path(out), write_table)
+        evaluation.save(Path(out))
     return evaluation
 
 

@@ -32,8 +32,8 @@ def explain(
     `mapping` says how the files are read, in place of the study's.
     """
     from fedquilt.client.data.mapping import load_mapping
+    from fedquilt.client.data.outputs import require_replaceable
     from fedquilt.client.data.reader import read_for_prediction
-    from fedquilt.client.data.writing import require_replaceable
     from fedquilt.reports.patient import is_patient_page, patient_page
     from fedquilt.shared_models.saved_model import Model
     from fedquilt.shared_models.storage import write_whole

@@ -176,8 +176,8 @@ def log(
     out: Annotated[Path | None, typer.Option(help="Write every field to a new CSV file.")] = None,
 ) -> None:
     """Show each request, refusal and release, with a fingerprint of the data that was used."""
-    from fedquilt.client.data.writing import write_table
     from fedquilt.deployment.approving import log_table
+    from fedquilt.shared_models.csv_files import write_table
 
     table = log_table(_open(home), last)
     if out is not None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedquilt.client.data.writing import write_table
 from fedquilt.deployment.control import Control
 from fedquilt.deployment.folders import alone
 from fedquilt.deployment.grid import LinkGrid
@@ -44,6 +43,6 @@ def evaluate_model(
         out.mkdir(parents=True, exist_ok=True)
         with alone(out, f"Another command is using {out}. Give another --out."):
             evaluation = Evaluation(model, evaluate_at_sites(model, Fleet(grid, grid.names)))
-            evaluation.save(out, write_table)
+            evaluation.save(out)
     progress.note(*evaluation.figures.notes)
     return evaluation

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedquilt.client.data.writing import write_table
 from fedquilt.deployment.control import Control, Status
 from fedquilt.deployment.folders import alone
 from fedquilt.deployment.grid import LinkGrid
@@ -115,7 +114,7 @@ def run_study(
 
             grid.serve(server_app(coordinator, state, grid.names, on_round))
             result = result_of(study, state, out, seeded=False)
-            result.save(write_table)
+            result.save()
             report_if_possible(out, progress.note)
             _hand_out(Fleet(grid, grid.names), coordinator, state, progress)
     return result

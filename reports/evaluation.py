@@ -1,7 +1,7 @@
 """An external validation as tables, as JSON and as a page."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from fedquilt.reports.page import render
 from fedquilt.reports.terminal import print_table
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.figures import FIGURES, ClassPerformance, Performance, Validation
 from fedquilt.shared_models.folders import REPORT
@@ -55,7 +56,7 @@ class Evaluation:
         ]
         return _frame(rows, OF_A_CLASS)
 
-    def save(self, folder: Path, write_table: Callable[[pd.DataFrame, Path], None]) -> None:
+    def save(self, folder: Path) -> None:
         content = TypeAdapter(Validation).dump_python(self.figures)
         write_json(folder / "evaluation.json", {"format": FORMAT, "study": self.model.study.name, **content})
         write_table(self.table, folder / "metrics.csv")

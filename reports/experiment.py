@@ -9,6 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from fedquilt.reports.provenance import is_synthetic, settings
+from fedquilt.shared_models.csv_files import read_written
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.folders import EXPERIMENT_FORMAT, EXPERIMENT_RECORD
 from fedquilt.shared_models.storage import read_json
@@ -17,8 +18,6 @@ Row = Mapping[Any, Any]
 
 MAIN_TABLES = {"compare": "comparison", "sweep": "summary"}
 NAMES = ("method", "site", "reference", "metric")
-# A name that looks like a formula was written with a leading apostrophe.
-GUARD = r"^'(?=\s*[-+=@])"
 
 
 @dataclass(frozen=True)
@@ -99,12 +98,8 @@ def _varied(table: pd.DataFrame) -> list[str]:
 
 
 def _read(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    table = read_written(path)
     names = [*_varied(table), *NAMES]
     return table.apply(
-        lambda column: (
-            column.str.replace(GUARD, "", regex=True)
-            if column.name in names
-            else column.replace("", "nan").astype(float)
-        )
+        lambda column: column if column.name in names else column.replace("", "nan").astype(float)
     )

@@ -12,6 +12,7 @@ from fedquilt.server.figures import run_figures
 from fedquilt.server.results import history_table, summarise
 from fedquilt.server.run_folder import RunFolder
 from fedquilt.server.state import ServerState
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.figures import RunFigures
 from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.run_figures import save_figures
@@ -34,7 +35,7 @@ class Result:
     history: pd.DataFrame
     figures: RunFigures
 
-    def save(self, write_table: Callable[[pd.DataFrame, Path], None]) -> None:
+    def save(self) -> None:
         """`metrics.json` comes last, and marks the run as finished."""
         self.model.save(self.folder / "model")
         write_whole(

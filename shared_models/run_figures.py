@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from fedquilt.shared_models.csv_files import as_written
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.figures import Coverage, Performance, RunFigures, Step
 from fedquilt.shared_models.performance import exact_performance
@@ -87,8 +88,7 @@ def _with_subjects(figures: RunFigures, path: Path) -> RunFigures:
     tested = table[table["split"] == "test"]
 
     def named(column: str, name: str) -> np.ndarray:
-        # A name that looks like a formula was written with a leading apostrophe.
-        return tested[column].isin([name, f"'{name}"]).to_numpy()
+        return tested[column].isin([as_written(name)]).to_numpy()
 
     probabilities = tested.iloc[:, -len(figures.classes) :].to_numpy(float)
     labels = np.column_stack([named("label", name) for name in figures.classes]).argmax(1)

@@ -16,7 +16,6 @@ import pandas as pd
 import torch
 from scipy import optimize, special, stats
 
-from fedquilt.client.data.writing import write_table
 from fedquilt.client.privacy import bounded
 from fedquilt.client.privacy.clipping import clip_factors
 from fedquilt.client.privacy.door import BOUNDED_ANSWERS, Door
@@ -24,6 +23,7 @@ from fedquilt.client.privacy.ledger import Account
 from fedquilt.client.workspace import Workspace
 from fedquilt.reports.progress import Progress
 from fedquilt.server.coordinator import Coordinator
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.packing import Arrays, unpack
 from fedquilt.shared_models.payloads import AskGradient, Gradient, Request

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from fedquilt.client.data.cohort import SPLITS, TEST, TRAIN
-from fedquilt.client.data.writing import write_table
 from fedquilt.client.prediction import Predictor
 from fedquilt.reports.progress import Progress
 from fedquilt.server.conduct import Result, keeper, result_of
@@ -15,6 +14,7 @@ from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.figures import with_details
 from fedquilt.server.results import scored
 from fedquilt.server.run_folder import RunFolder
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.metrics import softmax
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import Study
@@ -47,7 +47,7 @@ def run_simulation(
     figures = with_predictions(figures, result.model, consortium, subjects)
     run = Run(folder.path, result.model, metrics, result.history, figures, subjects)
     write_table(subjects, folder.path / "subjects.csv")
-    run.save(write_table)
+    run.save()
     return run
 
 

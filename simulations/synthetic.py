@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedquilt.client.data.writing import write_table
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.storage import write_whole
 
 _STUDY = """\

@@ -9,8 +9,8 @@ from scipy.special import ndtr
 
 from fedquilt.client.data.numerals import parse_number
 from fedquilt.client.data.sources import SUBJECTS, check_source
-from fedquilt.client.data.writing import write_table
 from fedquilt.client.extras import require_extra
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.imaging import require_imaging
 from fedquilt.shared_models.storage import write_whole

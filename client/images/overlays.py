@@ -10,9 +10,9 @@ import pandas as pd
 from PIL import Image
 
 from fedquilt.client.data.cohort import Cohort
-from fedquilt.client.data.writing import write_table
 from fedquilt.client.images.maps import Map, Mapper
 from fedquilt.client.prediction import Prediction
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.storage import safe_name, write_whole
 
 INDEX = "maps.csv"

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from fedquilt.client.data.writing import write_table
 from fedquilt.reports.tables import Table, comparison_tables, write_tables
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.simulations.experiments import pairing
 from fedquilt.simulations.experiments.bootstrap import Estimate
 from fedquilt.simulations.experiments.methods import OWN_STUDY

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedquilt.client.data.writing import write_table
 from fedquilt.client.hospital.holdings import local_weights, read_holdings
 from fedquilt.client.hospital.home import SiteHome
 from fedquilt.reports.progress import Progress
 from fedquilt.reports.tables import Table, gains_table, write_tables
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.saved_model import DESCRIPTION, Model
 from fedquilt.shared_models.storage import safe_name, write_json

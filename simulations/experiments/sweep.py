@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
-from fedquilt.client.data.writing import write_table
 from fedquilt.reports.budget_curves import OVERALL, TITLE, BudgetCurves
 from fedquilt.reports.budget_plot import budget_plot
 from fedquilt.reports.tables import sweep_tables, write_tables
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.storage import write_whole
 from fedquilt.simulations.experiments.comparison import figures_table
 from fedquilt.simulations.experiments.predictions import Predicted

@@ -11,7 +11,7 @@ import pytest
 
 import fedquilt
 from browser import AWKWARD_NAMES, MARKUP
-from fedquilt.client.data.writing import write_table
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.figures import Combination, Coverage, Evidence, Performance
 from fedquilt.shared_models.run_figures import load_figures, save_figures
 from fedquilt.shared_models.storage import write_json

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import fedquilt
-from fedquilt.client.data.writing import write_table
 from fedquilt.reports.forest import MOST_ROWS, Estimate, Forest
+from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.storage import write_json
 
 

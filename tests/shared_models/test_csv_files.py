@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedquilt.client.data.writing import write_parts, write_table
+from fedquilt.shared_models.csv_files import read_written, write_parts, write_table
 
 
 def test_formulas_stay_text_and_the_rest_is_unchanged(tmp_path):
@@ -41,3 +41,9 @@ def test_parts_that_are_cut_short_leave_the_earlier_file_and_nothing_else(tmp_pa
     with pytest.raises(KeyboardInterrupt):
         write_parts(interrupted(), tmp_path / "out.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["a\n1\n2\n"]
+
+
+def test_names_are_read_back_as_they_were_given(tmp_path):
+    names = ["=1+1", "+ve", "-1", "'quoted'", "007", "NA"]
+    write_table(pd.DataFrame({"name": names}), tmp_path / "out.csv")
+    assert read_written(tmp_path / "out.csv")["name"].tolist() == names
