@@ -34,8 +34,9 @@ def evaluate(
     """
     from fedquilt.client.data.labelled import read_labelled
     from fedquilt.client.data.mapping import load_mapping
-    from fedquilt.reports.evaluation import Evaluation, require_free
+    from fedquilt.reports.evaluation import Evaluation
     from fedquilt.shared_models.saved_model import Model
+    from fedquilt.shared_models.storage import require_free
 
     if not isinstance(data, Path | str | Mapping):
         raise UserError('Give a folder, or DataFrames by name, such as {"subjects": labels, "labs": frame}.')

@@ -11,12 +11,13 @@ from fedquilt.deployment.grid import LinkGrid
 from fedquilt.deployment.run import require_one_version
 from fedquilt.deployment.server_home import ServerHome
 from fedquilt.deployment.survey import members, settled_status
-from fedquilt.reports.evaluation import Evaluation, require_free
+from fedquilt.reports.evaluation import Evaluation
 from fedquilt.server.conduct import Reporter
 from fedquilt.server.evaluation import evaluate_at_sites
 from fedquilt.server.fleet import Fleet
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.saved_model import Model
+from fedquilt.shared_models.storage import require_free
 from fedquilt.shared_models.study import vary
 
 MAY_SET = ("sites", "federation.deadline")

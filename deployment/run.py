@@ -24,13 +24,15 @@ from fedquilt.server.forms import Slot
 from fedquilt.server.run_folder import CHECKPOINT, RECORD, STUDY, as_begun, earlier_study, open_run
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.errors import UserError
-from fedquilt.shared_models.folders import NO_DATA
+from fedquilt.shared_models.folders import (
+    CHOSEN_SITES,
+    NO_DATA,
+)
 from fedquilt.shared_models.payloads import AskReadiness, AskToKeep, Readiness, Request
 from fedquilt.shared_models.storage import read_json, write_json
 from fedquilt.shared_models.study import Study
 
 FORMAT = 1
-CHOSEN = "sites.json"  # so that a resumed run asks no site that was not named
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,8 @@ def run_study(
         raise UserError(f"{out} holds no run to resume. Check --out, or leave out --resume to start one.")
     if study.simulation != type(study.simulation)():
         progress.note("'simulation' has no effect between machines, where each site has its own policy.")
-    if resume and chosen is None and (out / CHOSEN).is_file():
-        chosen = [site for site in read_json(out / CHOSEN, FORMAT)["sites"] if site in home.enrolled()]
+    if resume and chosen is None and (out / CHOSEN_SITES).is_file():
+        chosen = [site for site in read_json(out / CHOSEN_SITES, FORMAT)["sites"] if site in home.enrolled()]
     study = as_begun(study, out)
     sites = members(home, study, chosen)
     with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
@@ -100,7 +102,7 @@ def run_study(
             _unmade_if_refused(out),
         ):
             if chosen is not None:
-                write_json(out / CHOSEN, {"format": FORMAT, "sites": list(chosen)})
+                write_json(out / CHOSEN_SITES, {"format": FORMAT, "sites": list(chosen)})
             coordinator = Coordinator(study, folder.seed or 0, folder.name)
             state, keep = folder.start(coordinator), keeper(coordinator, folder, progress)
             online = [grid.names[node] for node in grid.get_node_ids()]
@@ -140,7 +142,7 @@ def _unmade_if_refused(out: Path) -> Iterator[None]:
         yield
     except UserError as error:
         if not isinstance(error, NoQuorum) and not (out / CHECKPOINT).exists():
-            for name in RECORD, STUDY, CHOSEN:
+            for name in RECORD, STUDY, CHOSEN_SITES:
                 (out / name).unlink(missing_ok=True)
         raise
 

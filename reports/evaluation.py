@@ -13,11 +13,10 @@ from pydantic import TypeAdapter
 from fedquilt.reports.page import render
 from fedquilt.reports.terminal import print_table
 from fedquilt.shared_models.csv_files import write_table
-from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.figures import FIGURES, ClassPerformance, Performance, Validation
 from fedquilt.shared_models.folders import REPORT
 from fedquilt.shared_models.saved_model import Model
-from fedquilt.shared_models.storage import is_occupied, write_json, write_whole
+from fedquilt.shared_models.storage import write_json, write_whole
 
 FORMAT = 1
 OF_A_CLASS = ("auc", "average_precision", "sensitivity", "specificity")
@@ -75,11 +74,6 @@ class Evaluation:
         for each in self.figures.combinations:
             name = "(other)" if each.modalities is None else "|".join(each.modalities) or "(none)"
             yield {"by": "modalities", "group": name}, each.performance
-
-
-def require_free(folder: Path) -> None:
-    if is_occupied(folder):
-        raise UserError(f"{folder} exists, and nothing is written over. Give a new or empty folder as --out.")
 
 
 def print_evaluation(evaluation: Evaluation, folder: Path) -> None:

@@ -16,14 +16,20 @@ from fedquilt.reports.plot import Axis, Panel, Series
 from fedquilt.reports.provenance import is_synthetic, settings
 from fedquilt.reports.terminal import training_notes
 from fedquilt.shared_models.figures import RunFigures, Step
-from fedquilt.shared_models.folders import NO_DATA, RUN_FORMAT, RUN_RECORD
+from fedquilt.shared_models.folders import (
+    CHOSEN_SITES,
+    METRICS,
+    METRICS_FORMAT,
+    NO_DATA,
+    RUN_FORMAT,
+    RUN_RECORD,
+)
 from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.run_figures import FILE as FIGURES
-from fedquilt.shared_models.run_figures import METRICS, METRICS_FORMAT, load_figures
+from fedquilt.shared_models.run_figures import load_figures
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.storage import read_json
 
-CHOSEN = "sites.json"
 LEARNING_PANEL = 310, 200
 KINDS = {"generator": "Generators", "expert": "Experts", "tokenizer": "Tokenizers"}
 
@@ -95,6 +101,6 @@ def components(figures: RunFigures) -> Mapping[str, list[Component]]:
 def _command(seed: int | None, deployed: bool, folder: Path) -> str:
     words: list[Any] = ["fedquilt", *(["server", "run", "HOME"] if deployed else ["simulate"])]
     words += ["study.yaml", "--out", "../again", *(["--seed", seed] if seed is not None else [])]
-    if (folder / CHOSEN).is_file():
-        words += ["--sites", ",".join(json.loads((folder / CHOSEN).read_bytes())["sites"])]
+    if (folder / CHOSEN_SITES).is_file():
+        words += ["--sites", ",".join(json.loads((folder / CHOSEN_SITES).read_bytes())["sites"])]
     return shlex.join(map(str, words))

@@ -14,6 +14,7 @@ from fedquilt.server.run_folder import RunFolder
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.figures import RunFigures
+from fedquilt.shared_models.folders import HISTORY, METRICS
 from fedquilt.shared_models.privacy import statement
 from fedquilt.shared_models.run_figures import save_figures
 from fedquilt.shared_models.saved_model import Model
@@ -41,9 +42,9 @@ class Result:
         write_whole(
             self.folder / statement.FILE, statement.in_words(self.model.study.name, self.model.privacy)
         )
-        write_table(self.history, self.folder / "history.csv")
+        write_table(self.history, self.folder / HISTORY)
         save_figures(self.figures, self.folder)
-        write_json(self.folder / "metrics.json", self.metrics)
+        write_json(self.folder / METRICS, self.metrics)
 
 
 def result_of(study: Study, state: ServerState, folder: Path, seeded: bool) -> Result:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.figures import FIGURES, Performance
+from fedquilt.shared_models.folders import METRICS_FORMAT
 from fedquilt.shared_models.packing import pack, unpack
 from fedquilt.shared_models.payloads import AskScores, Scores
 from fedquilt.shared_models.performance import noised_performance, summed_performance
@@ -18,7 +19,6 @@ from fedquilt.shared_models.privacy.plan import plan_for
 from fedquilt.shared_models.privacy.statement import Statement
 from fedquilt.shared_models.study import Protocol
 
-FORMAT = 1
 SUBJECTS_PER_NOISE = 30
 SMALLEST_GROUP = 10
 
@@ -41,7 +41,7 @@ def summarise(protocol: Protocol, state: ServerState, privacy: Statement | None)
     together = findings.fit.together
     pairs = itertools.combinations(np.flatnonzero(together.diagonal()), 2)
     return {
-        "format": FORMAT,
+        "format": METRICS_FORMAT,
         **summary,
         "privacy": privacy,
         "rounds": len(state.history),

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from fedquilt.shared_models.csv_files import as_written
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.figures import Coverage, Performance, RunFigures, Step
+from fedquilt.shared_models.folders import HISTORY, METRICS, METRICS_FORMAT, SUBJECT_TABLE
 from fedquilt.shared_models.performance import exact_performance
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.storage import read_json, write_json
@@ -18,7 +19,6 @@ from fedquilt.shared_models.study import Protocol
 
 FORMAT = 1
 FILE = "figures.json"
-METRICS, METRICS_FORMAT = "metrics.json", 1
 
 
 def save_figures(figures: RunFigures, folder: Path) -> None:
@@ -33,7 +33,7 @@ def load_figures(folder: Path | str) -> RunFigures:
     try:
         if (folder / FILE).is_file():
             return TypeAdapter(RunFigures).validate_python(read_json(folder / FILE, FORMAT))
-        return replace(_from_metrics(folder), history=_history(folder / "history.csv"))
+        return replace(_from_metrics(folder), history=_history(folder / HISTORY))
     except (KeyError, ValueError, TypeError, AttributeError, OSError) as error:
         raise UserError(f"The results in {folder} are damaged. Restore them from a copy.") from error
 
@@ -78,9 +78,7 @@ def _from_metrics(folder: Path) -> RunFigures:
     figures = summarised(metrics)
     if "released" in metrics:
         figures = replace(figures, basis="exact", released=summarised(metrics["released"]))
-    return (
-        _with_subjects(figures, folder / "subjects.csv") if (folder / "subjects.csv").is_file() else figures
-    )
+    return _with_subjects(figures, folder / SUBJECT_TABLE) if (folder / SUBJECT_TABLE).is_file() else figures
 
 
 def _with_subjects(figures: RunFigures, path: Path) -> RunFigures:

@@ -66,6 +66,11 @@ def safe_name(text: str) -> str:
     return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
+def require_free(folder: Path) -> None:
+    if is_occupied(folder):
+        raise UserError(f"{folder} exists, and nothing is written over. Give a new or empty folder as --out.")
+
+
 def is_occupied(path: Path) -> bool:
     """Whether there is anything at a path but an empty folder. A write that was cut short does not count."""
     return path.is_file() or (path.is_dir() and any(p.suffix != ".partial" for p in path.iterdir()))

@@ -28,7 +28,7 @@ from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.packing import Arrays, unpack
 from fedquilt.shared_models.payloads import AskGradient, Gradient, Request
 from fedquilt.shared_models.privacy.plan import clip_norm, plan_for
-from fedquilt.shared_models.storage import is_occupied, write_json
+from fedquilt.shared_models.storage import require_free, write_json
 from fedquilt.shared_models.study import Study
 from fedquilt.simulations.budgets import check_budgets
 from fedquilt.simulations.engine import IN_PROCESS, federate, open_doors
@@ -87,8 +87,7 @@ def run_audit(study: Study, out: Path, progress: Progress) -> pd.DataFrame:
         raise UserError(
             "The study claims no privacy, so there is nothing to audit. Add --set privacy.epsilon=3."
         )
-    if is_occupied(out):
-        raise UserError(f"{out} exists. Give a new or empty folder as --out.")
+    require_free(out)
     consortium = load_sites(study)
     progress.note(*consortium.notes)
     check_budgets(study, consortium.policies.values())

@@ -15,6 +15,7 @@ from fedquilt.server.figures import with_details
 from fedquilt.server.results import scored
 from fedquilt.server.run_folder import RunFolder
 from fedquilt.shared_models.csv_files import write_table
+from fedquilt.shared_models.folders import SUBJECT_TABLE
 from fedquilt.shared_models.metrics import softmax
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import Study
@@ -46,7 +47,7 @@ def run_simulation(
             metrics = _with_exact(metrics, scored(study, scores, noised=False), subjects)
     figures = with_predictions(figures, result.model, consortium, subjects)
     run = Run(folder.path, result.model, metrics, result.history, figures, subjects)
-    write_table(subjects, folder.path / "subjects.csv")
+    write_table(subjects, folder.path / SUBJECT_TABLE)
     run.save()
     return run
 
