@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from fedquilt.arguments import (
+    Code,
+    Settings,
+    as_mapping,
+    as_model,
+    as_source,
+    as_study,
+    check_seed,
+    reporting,
+    with_own,
+)
 from fedquilt.shared_models.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fedquilt.client.prediction import Prediction
-    from fedquilt.reports.progress import Progress
     from fedquilt.shared_models.saved_model import Model
     from fedquilt.shared_models.study import Study
     from fedquilt.simulations.inspection import Inspection
     from fedquilt.simulations.run import Run
-
-Settings = Mapping[str, Any]
-Code = Callable[..., Any]
 
 
 def init(
@@ -41,7 +46,6 @@ def init(
     from fedquilt.client.data.dictionary import dictionary_outline
     from fedquilt.client.data.draft import completed, draft_study
     from fedquilt.client.data.layouts import layout_outline
-    from fedquilt.client.data.mapping import load_mapping
     from fedquilt.shared_models.storage import write_whole
 
     out = Path(out)
@@ -49,7 +53,7 @@ def init(
         raise UserError(f"{out} exists. Give another --out, or remove it first.")
     if sum(each is not None for each in (layout, mapping, dictionary)) > 1:
         raise UserError("Give only one of --layout, --mapping and --dictionary.")
-    with _reporting(progress) as reporter:
+    with reporting(progress) as reporter:
         if dictionary is not None:
             outline = dictionary_outline(Path(dictionary))
             outline.data = None if data is None else Path(data)
@@ -59,10 +63,10 @@ def init(
         elif layout is not None:
             text, notes = completed(layout_outline(layout, Path(data)), out)
         else:
-            text, notes = draft_study(Path(data), out, None if mapping is None else load_mapping(mapping))
+            text, notes = draft_study(Path(data), out, as_mapping(mapping))
         reporter.note(*notes)
     write_whole(out, text)
-    return _study(out, None)
+    return as_study(out, None)
 
 
 def synth(
@@ -76,8 +80,8 @@ def synth(
     """Write a synthetic data folder of the study's shape. Gives the path of a study that reads it."""
     from fedquilt.simulations.template import write_template
 
-    _check_seed(seed)
-    return write_template(_study(study, settings), Path(out), subjects, seed)
+    check_seed(seed)
+    return write_template(as_study(study, settings), Path(out), subjects, seed)
 
 
 def check(study: Study | Path | str, *, settings: Settings | None = None) -> Inspection:
@@ -86,7 +90,7 @@ def check(study: Study | Path | str, *, settings: Settings | None = None) -> Ins
     from fedquilt.simulations.inspection import inspect
     from fedquilt.simulations.partition import load_sites
 
-    study = _study(study, settings)
+    study = as_study(study, settings)
     consortium = load_sites(study, encode=False)
     check_budgets(study, consortium.policies.values(), doubtful_only=True)
     return inspect(consortium, study)
@@ -109,13 +113,13 @@ def simulate(
     `settings` changes the study by dotted key. `out` defaults to a new folder under `runs/`.
     `network` and `aggregation` are your own, as `fedquilt.own` describes them.
     """
-    settings = _with_own(settings, network, aggregation)
-    _check_seed(seed)
-    given = None if study is None else _study(study, settings)
+    settings = with_own(settings, network, aggregation)
+    check_seed(seed)
+    given = None if study is None else as_study(study, settings)
 
     from fedquilt.simulations.launch import launch
 
-    with _reporting(progress) as reporter:
+    with reporting(progress) as reporter:
         return launch(given, settings, None if out is None else Path(out), seed, resume, reporter, engine)
 
 
@@ -144,24 +148,20 @@ def predict(
     `maps` is a new folder for a Grad-CAM overlay of each image.
     `mapping` says how the files are read, in place of the study's.
     """
-    from fedquilt.client.data.mapping import load_mapping
     from fedquilt.client.data.outputs import check_map_folder, check_outputs
     from fedquilt.client.data.reader import read_for_prediction
     from fedquilt.shared_models.csv_files import write_parts
-    from fedquilt.shared_models.saved_model import Model
 
-    if not isinstance(data, Path | str | Mapping):
-        raise UserError('Give a folder, or a DataFrame per modality, such as {"labs": frame}.')
-    model = model if isinstance(model, Model) else Model.load(model)
+    source = as_source(data)
+    model = as_model(model)
     check_outputs({"prediction": out, "source": evidence})
     if maps is not None:
         check_map_folder(Path(maps), model.study)
-    own = None if mapping is None else load_mapping(mapping)
-    cohort = read_for_prediction(Path(data) if isinstance(data, str) else data, model.study, mapping=own)
+    cohort = read_for_prediction(source, model.study, mapping=as_mapping(mapping))
 
     from fedquilt.client.prediction import Predictor
 
-    with _reporting(progress) as reporter:
+    with reporting(progress) as reporter:
         prediction = Predictor(model).predict(cohort)
         reporter.note(*cohort.notes, *prediction.notes)
         if maps is not None:
@@ -191,39 +191,9 @@ def audit(
 
     Gives each site's claimed ε beside an empirical lower bound.
     """
-    study = _study(study, settings)
+    study = as_study(study, settings)
 
     from fedquilt.simulations.audit import run_audit
 
-    with _reporting(progress) as reporter:
+    with reporting(progress) as reporter:
         return run_audit(study, Path(out), reporter)
-
-
-def _check_seed(seed: int | None) -> None:
-    if seed is not None and not 0 <= seed < 2**32:
-        raise UserError(f"The seed {seed} is out of range. Give one from 0 to {2**32 - 1}.")
-
-
-def _with_own(settings: Settings | None, network: Code | None, aggregation: Code | None) -> Settings:
-    from fedquilt.shared_models.study.own import Own
-
-    given = {"model.name": network, "federation.aggregation": aggregation}
-    own = {key: Own.of(code) if callable(code) else code for key, code in given.items() if code is not None}
-    return {**(settings or {}), **own}
-
-
-def _study(study: Study | Path | str, settings: Settings | None) -> Study:
-    from fedquilt.shared_models.study import Study, load_study, vary
-
-    return vary(study, settings or {}) if isinstance(study, Study) else load_study(study, settings)
-
-
-@contextmanager
-def _reporting(shown: bool) -> Iterator[Progress]:
-    """Notes that are not shown with the progress bars become warnings, so that none is lost."""
-    from fedquilt.reports.progress import Progress
-
-    with Progress(shown) as progress:
-        yield progress
-    for note in () if shown else progress.notes:
-        warnings.warn(note, stacklevel=4)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedquilt.commands import Settings, _reporting
-from fedquilt.shared_models.errors import UserError
+from fedquilt.arguments import Settings, as_mapping, as_model, as_source, reporting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,50 +31,21 @@ def evaluate(
     `mapping` says how the files are read, in place of the study's.
     """
     from fedquilt.client.data.labelled import read_labelled
-    from fedquilt.client.data.mapping import load_mapping
     from fedquilt.reports.evaluation import Evaluation
-    from fedquilt.shared_models.saved_model import Model
     from fedquilt.shared_models.storage import require_free
 
-    if not isinstance(data, Path | str | Mapping):
-        raise UserError('Give a folder, or DataFrames by name, such as {"subjects": labels, "labs": frame}.')
-    folder = None if isinstance(model, Model) else Path(model)
-    model = model if isinstance(model, Model) else Model.load(model)
+    source = as_source(data)
+    folder = Path(model) if isinstance(model, Path | str) else None
+    model = as_model(model)
     if out is not None:
         require_free(Path(out))
-    source, own = (
-        Path(data) if isinstance(data, str) else data,
-        None if mapping is None else load_mapping(mapping),
-    )
-    labelled = read_labelled(source, model.study, [by] if isinstance(by, str) else by, own)
+    labelled = read_labelled(source, model.study, [by] if isinstance(by, str) else by, as_mapping(mapping))
 
     from fedquilt.client.validation import validate
 
-    with _reporting(progress) as reporter:
-        figures, predictions = validate(model, labelled)
-        notes = figures.notes + (() if folder is None else _fitted_on(folder, predictions))
-        evaluation = Evaluation(model, replace(figures, notes=notes), predictions)
+    with reporting(progress) as reporter:
+        evaluation = Evaluation(model, *validate(model, labelled, folder))
         reporter.note(*evaluation.figures.notes)
     if out is not None:
         evaluation.save(Path(out))
     return evaluation
-
-
-def _fitted_on(folder: Path, predictions: pd.DataFrame) -> tuple[str, ...]:
-    """A note on the subjects that the model was fitted on, if it still lies in its simulation's folder."""
-    import pandas as pd
-
-    from fedquilt.shared_models.folders import RUN_RECORD
-
-    runs = (run for run in (folder, folder.resolve().parent) if (run / RUN_RECORD).is_file())
-    try:
-        known = pd.read_csv(next(runs) / "subjects.csv", dtype=str, keep_default_na=False)
-        fitted = known.loc[known["split"] != "test", ["subject_id", "label"]]
-    except (StopIteration, OSError, KeyError, ValueError):
-        return ()
-    count = len(predictions[["subject_id", "label"]].merge(fitted))
-    note = (
-        f"{count:,} of these {len(predictions):,} subjects have the id and label of one that the model was "
-        "fitted on. If they are the same people, the figures overstate it."
-    )
-    return (note,) if count else ()

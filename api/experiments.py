@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from fedquilt.commands import Code, Settings, _reporting, _study, _with_own
+from fedquilt.arguments import Code, Settings, as_study, reporting, with_own
 from fedquilt.shared_models.errors import UserError
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def sweep(
 def _report(out: Path, options: Options) -> None:
     from fedquilt.reports.reporting import report_if_possible
 
-    with _reporting(options.get("progress", False)) as reporter:
+    with reporting(options.get("progress", False)) as reporter:
         report_if_possible(out, reporter.note)
 
 
@@ -95,8 +95,8 @@ def _given(options: Options) -> Any:
 
 
 def _run(kind: str, study: Study | Path | str, out: Path, options: Options, **own: Any) -> Results:
-    study = _study(
-        study, _with_own(options.get("settings"), options.get("network"), options.get("aggregation"))
+    study = as_study(
+        study, with_own(options.get("settings"), options.get("network"), options.get("aggregation"))
     )
 
     from fedquilt.simulations.experiments.methods import DEFAULT
@@ -107,5 +107,5 @@ def _run(kind: str, study: Study | Path | str, out: Path, options: Options, **ow
     names = methods.replace(",", " ").split() if isinstance(methods, str) else methods or ()
     design = Design(names, options.get("vary") or {}, options.get("folds"), options.get("seeds"), **own)
     resume, engine = options.get("resume", False), options.get("engine", "local")
-    with _reporting(options.get("progress", False)) as reporter:
+    with reporting(options.get("progress", False)) as reporter:
         return run_experiment(kind, study, design, out, resume, reporter, engine)

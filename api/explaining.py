@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedquilt.commands import Settings, _reporting
+from fedquilt.arguments import Settings, as_mapping, as_model, as_source, reporting
 from fedquilt.shared_models.errors import UserError, suggest
 
 if TYPE_CHECKING:
@@ -31,27 +31,22 @@ def explain(
     `label` is the class to explain, by default the predicted one. `out` is an HTML file for the page.
     `mapping` says how the files are read, in place of the study's.
     """
-    from fedquilt.client.data.mapping import load_mapping
     from fedquilt.client.data.outputs import require_replaceable
     from fedquilt.client.data.reader import read_for_prediction
     from fedquilt.reports.patient import is_patient_page, patient_page
-    from fedquilt.shared_models.saved_model import Model
     from fedquilt.shared_models.storage import write_whole
 
-    if not isinstance(data, Path | str | Mapping):
-        raise UserError('Give a folder, or a DataFrame per modality, such as {"labs": frame}.')
-    model = model if isinstance(model, Model) else Model.load(model)
+    source = as_source(data)
+    model = as_model(model)
     if label is not None and label not in model.study.classes:
         raise UserError(f"--label: the model has no class '{label}'. {suggest(label, model.study.classes)}")
     if out is not None:
         require_replaceable(Path(out), "page.html", is_patient_page)
-    source = Path(data) if isinstance(data, str) else data
-    own = None if mapping is None else load_mapping(mapping)
-    one = read_for_prediction(source, model.study, mapping=own, only=str(subject))
+    one = read_for_prediction(source, model.study, mapping=as_mapping(mapping), only=str(subject))
 
     from fedquilt.client.explaining import explain_subject
 
-    with _reporting(progress) as reporter:
+    with reporting(progress) as reporter:
         explanation = explain_subject(model, one, label)
         reporter.note(*explanation.notes)
     if out is not None:
