@@ -44,11 +44,11 @@ def usable_holdings(home: SiteHome, study: Study) -> Holdings:
             "Check 'modalities' in site.yaml, and 'sites' in the study."
         )
     with local_weights(home.weights):
-        checked = check_site(
+        notes = check_site(
             settings.data, study, mapping=settings.mapping(study), modalities=allowed, site=settings.name
         )
     holdings = read_holdings(settings, study, home.weights)
-    holdings = replace(holdings, notes=tuple(dict.fromkeys(holdings.notes + checked.notes)))
+    holdings = replace(holdings, notes=tuple(dict.fromkeys(holdings.notes + notes)))
     if not holdings.cohort.present.any():
         raise UserError(
             f"{settings.data}: no labelled subject has any of {listing(allowed)}. Check the files, and "

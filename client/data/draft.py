@@ -190,7 +190,7 @@ def _features(table: Table, keys: TableMapping, shared: bool) -> list[int]:
     """The columns that may be measurements. Of a table that others share, they are the mapped ones."""
     if shared:
         return [at for name in keys.columns if (at := table.find(name)) is not None]
-    sources = [source for rule in keys.columns.values() for source in (rule.column, *rule.one_hot) if source]
+    sources = [source for rule in keys.columns.values() for source in rule.sources]
     used = {*map(bare, (ID, *keys.id, *keys.latest, *sources))}
     return [
         table.require(name)

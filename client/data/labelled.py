@@ -69,8 +69,7 @@ def _fitting(export: Export) -> Export:
 
 
 def _lacks(table: Table, rule: ColumnMapping) -> bool:
-    sources = [source for source in (rule.column, *rule.one_hot) if source]
-    return bool(sources) and all(table.find(source) is None for source in sources)
+    return bool(rule.sources) and all(table.find(source) is None for source in rule.sources)
 
 
 def _labels(table: Table, classes: Sequence[str]) -> np.ndarray:

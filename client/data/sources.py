@@ -172,7 +172,7 @@ class Export:
             return self
         keys = self.keys(name)
         rules = [rule for key, rule in keys.columns.items() if name != SUBJECTS or key == "withheld"]
-        sources = [source for rule in rules for source in (rule.column, *rule.one_hot) if source]
+        sources = [source for rule in rules for source in rule.sources]
         is_plain = found and (
             id_position(found[0], keys) is None
             or self.mapping.numbered

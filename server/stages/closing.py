@@ -36,7 +36,7 @@ class Blend(OneRound[BlendLosses]):
         return AskBlendLosses(replace(findings.fit, weights=self._tempered(findings)), SHARES)
 
     def conclude(self, findings: Findings, replies: Replies[BlendLosses]) -> Findings:
-        subjects = sum(census.splits[0] for census in findings.census.values())
+        subjects = findings.counted().splits[0]
         prior = 1 - subjects / (subjects + HALF_TRUST_SUBJECTS) / 2
         share = SHARES @ softmax(-replies.total.losses - ((SHARES - prior) / PRIOR_DEVIATION) ** 2 / 2)
         assert findings.final_direct is not None
@@ -48,8 +48,8 @@ class Blend(OneRound[BlendLosses]):
         such a one only adds noise. So each stand-in fades with the share of subjects that lack it.
         """
         assert self.network.core is not None
-        holders = np.sum([census.together.diagonal() for census in findings.census.values()], axis=0)
-        subjects = max(sum(census.splits[0] for census in findings.census.values()), 1)
+        holders = findings.counted().together.diagonal()
+        subjects = max(findings.counted().splits[0], 1)
         self.network.load(findings.fit.weights)
         self.network.core.scale_stand_ins(torch.tensor((holders / subjects).clip(max=1) ** STAND_IN_FADING))
         return self.network.weights()

@@ -1,12 +1,10 @@
 """A whole study, and its protocol: the part that the sites and the coordinator agree on."""
 
-from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from fedquilt.shared_models.errors import suggest
 from fedquilt.shared_models.study.columns import Modality, fold, require_distinct
 from fedquilt.shared_models.study.mapping import SiteMapping, StudyMapping
 from fedquilt.shared_models.study.options import (
@@ -19,19 +17,13 @@ from fedquilt.shared_models.study.options import (
     Training,
 )
 from fedquilt.shared_models.study.presets import with_defaults
-from fedquilt.shared_models.study.section import Name, Section
+from fedquilt.shared_models.study.section import Name, Section, require_known
 from fedquilt.shared_models.study.simulation import Simulation
 
 FORMAT = 1
 MOST_CLASSES = 100
 MOST_MODALITIES = 32
 EVIDENCE_SOURCES = ("shared", "baseline")
-
-
-def _require_known(key: str, names: Iterable[str] | None, known: Collection[str]) -> None:
-    for name in names or ():
-        if name not in known:
-            raise ValueError(f"{key}: the study does not declare '{name}'. {suggest(name, known)}")
 
 
 class Protocol(Section):
@@ -71,7 +63,7 @@ class Protocol(Section):
             if fold(name) in EVIDENCE_SOURCES:
                 raise ValueError(f"modalities: evidence uses the name '{name}'. Give this modality another")
         for site, terms in self.sites.items():
-            _require_known(f"sites.{site}.modalities", terms.modalities, self.modalities)
+            require_known(f"sites.{site}.modalities", terms.modalities, self.modalities)
             if terms.epsilon is not None and self.privacy is None:
                 raise ValueError(
                     f"sites.{site}.epsilon: the study is not private. Add 'privacy: {{epsilon: 3}}'"
@@ -149,14 +141,14 @@ class Study(Protocol):
     @model_validator(mode="after")
     def _simulation_names(self) -> Self:
         for site, withheld in self.simulation.withhold.items():
-            _require_known(f"simulation.withhold.{site}", withheld, self.modalities)
+            require_known(f"simulation.withhold.{site}", withheld, self.modalities)
         for key, drops in ("drop", self.simulation.drop), ("drop_at_test", self.simulation.drop_at_test):
-            _require_known(f"simulation.{key}", drops, self.modalities)
+            require_known(f"simulation.{key}", drops, self.modalities)
             for modality, rules in drops.items():
                 for rule in rules:
-                    _require_known(f"simulation.{key}.{modality}.classes", rule.classes, self.classes)
+                    require_known(f"simulation.{key}.{modality}.classes", rule.classes, self.classes)
         for key, levels in ("noise", self.simulation.noise), ("noise_at_test", self.simulation.noise_at_test):
-            _require_known(f"simulation.{key}", levels, self.modalities)
+            require_known(f"simulation.{key}", levels, self.modalities)
             if tables := [name for name in levels if not self.modalities[name].is_image]:
                 raise ValueError(
                     f"simulation.{key}: '{tables[0]}' is a table, and noise is for images. Remove it"

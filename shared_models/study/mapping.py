@@ -1,14 +1,13 @@
 """How an export's files, ids, columns, spellings and units map to a study's. None of it is ever sent."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fedquilt.shared_models.errors import suggest
-from fedquilt.shared_models.study.section import Name, Section
+from fedquilt.shared_models.study.section import Name, Section, require_known
 
 SUBJECT_COLUMNS = ("label", "site", "patient_id", "split", "withheld")
 # These describe one file, so a table that names its own file does not inherit them.
@@ -63,6 +62,11 @@ class ColumnMapping(Section):
         return self
 
     @property
+    def sources(self) -> tuple[str, ...]:
+        """The export's columns that it names."""
+        return (self.column,) if self.column else self.one_hot
+
+    @property
     def converts(self) -> bool:
         return (self.factor, self.offset) != (1, 0)
 
@@ -114,11 +118,11 @@ class SiteMapping(FileKeys):
 
     def require_fit(self, columns: Mapping[str, Mapping[str, bool]], key: str = "mapping") -> None:
         """Refuse names that the study lacks. `columns` says, by modality, whether each is a number."""
-        _require_known(f"{key}.modalities", self.modalities, columns)
+        require_known(f"{key}.modalities", self.modalities, columns)
         tables = {f"modalities.{name}": (table, columns[name]) for name, table in self.modalities.items()}
         tables["subjects"] = (self.subjects, dict.fromkeys(SUBJECT_COLUMNS, False))
         for name, (table, known) in tables.items():
-            _require_known(f"{key}.{name}.columns", table.columns, known)
+            require_known(f"{key}.{name}.columns", table.columns, known)
             if words := [
                 title for title, each in table.columns.items() if each.converts and not known[title]
             ]:
@@ -154,9 +158,3 @@ def _merged(common: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         if isinstance(own[key], dict):
             merged[key] = common[key] | own[key] if key == "columns" else _merged(common[key], own[key])
     return merged
-
-
-def _require_known(key: str, names: Collection[str], known: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise ValueError(f"{key}: the study does not declare '{name}'. {suggest(name, known)}")

@@ -1,5 +1,6 @@
 """The base of every section of a study."""
 
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
@@ -32,3 +33,9 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"'{key}' is not a known key. {suggest(str(key), cls.model_fields)}")
         return {key: value for key, value in given.items() if value is not None}
+
+
+def require_known(key: str, names: Iterable[str] | None, known: Collection[str]) -> None:
+    for name in names or ():
+        if name not in known:
+            raise ValueError(f"{key}: the study does not declare '{name}'. {suggest(name, known)}")

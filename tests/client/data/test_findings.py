@@ -52,9 +52,9 @@ def test_an_ordinary_column_is_not(tmp_path, values):
 def test_one_site_is_checked_against_the_studys_ranges(tmp_path):
     _, study = notes_on(tmp_path, WEIGHT / 18, {"range": [40, 400], "unit": "mg/dL"})
     assert any(
-        "'x' at north" in note and "mg/dL" in note for note in check_site(tmp_path, study, site="north").notes
+        "'x' at north" in note and "mg/dL" in note for note in check_site(tmp_path, study, site="north")
     )
-    assert check_site(tmp_path, study, modalities=()).coverage == {"labs": 0}
+    assert check_site(tmp_path, study, modalities=()) == ()
 
 
 def test_all_faults_come_in_one_pass(tmp_path):

@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from exports import cohort_of, mapped_study, write_files
 from fedquilt.client.data.mapping import load_mapping
-from fedquilt.client.data.reader import read_for_prediction
-from fedquilt.client.data.site_check import check_site
+from fedquilt.client.data.reader import read_cohort, read_for_prediction, read_roster
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.study import Protocol, dump_study, load_study
 from fedquilt.simulations.partition import load_sites
@@ -41,10 +40,11 @@ OWN_VALUES = [[37, 0], [nan, 1], [nan, nan]]
 
 def test_a_site_maps_its_files_names_spellings_codes_and_units(tmp_path):
     protocol = Protocol.model_validate_json(mapped_study(None, LABS).protocol_json())
-    found = check_site(write_files(tmp_path, OWN_FILES), protocol, mapping=load_mapping(OWN))
-    assert found.cohort.roster.ids.tolist() == ["001", "002"]
-    assert_allclose(found.cohort.values["labs"], OWN_VALUES[:2])
-    assert (found.coverage, found.classes) == ({"labs": 2}, {"well": 1, "ill": 1})
+    folder, mapping = write_files(tmp_path, OWN_FILES), load_mapping(OWN)
+    cohort = read_cohort(folder, protocol, read_roster(folder, protocol, mapping=mapping), mapping=mapping)
+    assert cohort.roster.ids.tolist() == ["001", "002", "003"]
+    assert cohort.roster.labels.tolist() == [0, 1, -1]
+    assert_allclose(cohort.values["labs"], OWN_VALUES)
 
 
 def test_a_mapping_is_saved_with_the_study_and_never_sent(tmp_path):
