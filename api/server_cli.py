@@ -20,8 +20,8 @@ def init(
     port: Annotated[int, typer.Option(help="The one port that they dial.")] = 8443,
 ) -> None:
     """Make the coordinator's authority, and an invite for the sites."""
+    from fedquilt.deployment.enrolment import INVITE
     from fedquilt.deployment.keys import fingerprint
-    from fedquilt.deployment.papers import INVITE
     from fedquilt.deployment.server_home import ServerHome
 
     invite = ServerHome.create(home, host, port).invite()
@@ -70,7 +70,7 @@ def status(home: Home) -> None:
     """Show each site's state and version."""
     from fedquilt.deployment.keys import fingerprint
     from fedquilt.deployment.server_home import AUTHORITY, CERTIFICATE, ServerHome
-    from fedquilt.deployment.survey import status_table
+    from fedquilt.deployment.status import status_table
     from fedquilt.reports.terminal import print_table
 
     opened = ServerHome.open(home)
@@ -87,7 +87,7 @@ def status(home: Home) -> None:
 @app.command()
 def check(home: Home, study: StudyFile, sites: Sites = None, sets: Sets = None) -> None:
     """Ask each site whether it would take part. Trains nothing, and exits with 1 unless all would."""
-    from fedquilt.deployment.run import check_sites
+    from fedquilt.deployment.readiness import check_sites
     from fedquilt.deployment.server_home import ServerHome
     from fedquilt.reports.progress import Progress
     from fedquilt.reports.terminal import print_table

@@ -12,7 +12,7 @@ from fedquilt.shared_models.errors import UserError
 
 if TYPE_CHECKING:
     from fedquilt.client.hospital.home import SiteHome
-    from fedquilt.deployment.papers import Application, Invite
+    from fedquilt.deployment.enrolment import EnrolmentRequest, Invite
 
 app = group("Take part from a hospital's own machine. The site decides what it answers.")
 
@@ -59,7 +59,7 @@ def renew(
     fingerprint: Fingerprint = None,
 ) -> None:
     """Replace the site's key, and keep its ledger, approvals and log. It must then be enrolled again."""
-    from fedquilt.deployment.papers import INVITE
+    from fedquilt.deployment.enrolment import INVITE
     from fedquilt.deployment.site_keys import renew_key
 
     _introduce(home, renew_key(_open(home), _invite(invite or home / INVITE, fingerprint)))
@@ -240,17 +240,17 @@ def _open(home: Path) -> "SiteHome":
 
 
 def _invite(path: Path, fingerprint: str | None) -> "Invite":
+    from fedquilt.deployment.enrolment import Invite
     from fedquilt.deployment.keys import require_fingerprint
-    from fedquilt.deployment.papers import Invite
 
     invite = Invite.load(path)
     require_fingerprint(invite.authority, fingerprint, path)
     return invite
 
 
-def _introduce(home: Path, request: "Application") -> None:
+def _introduce(home: Path, request: "EnrolmentRequest") -> None:
+    from fedquilt.deployment.enrolment import REQUEST
     from fedquilt.deployment.keys import fingerprint
-    from fedquilt.deployment.papers import REQUEST
 
     print(f"The coordinator's fingerprint: {request.coordinator}")
     print(f"This site's fingerprint: {fingerprint(request.public_key)}")

@@ -9,8 +9,8 @@ import httpx
 
 from fedquilt.client.hospital.home import SETTINGS, SiteHome
 from fedquilt.deployment import keys
+from fedquilt.deployment.enrolment import INVITE, REQUEST, Invite
 from fedquilt.deployment.flower.supernode import Client, Route
-from fedquilt.deployment.papers import INVITE, REQUEST, Invite
 from fedquilt.deployment.site_keys import KEY, proxy_for, trust_for, trust_for_proxy
 from fedquilt.deployment.versions import VERSION, VERSION_HEADER, mismatch
 from fedquilt.shared_models.errors import UserError, plain

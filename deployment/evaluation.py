@@ -5,12 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedquilt.deployment.control import Control
 from fedquilt.deployment.folders import alone
-from fedquilt.deployment.grid import LinkGrid
-from fedquilt.deployment.run import require_one_version
+from fedquilt.deployment.run import linked
 from fedquilt.deployment.server_home import ServerHome
-from fedquilt.deployment.survey import members, settled_status
+from fedquilt.deployment.status import members
 from fedquilt.reports.evaluation import Evaluation
 from fedquilt.server.conduct import Reporter
 from fedquilt.server.evaluation import evaluate_at_sites
@@ -38,8 +36,7 @@ def evaluate_model(
     model = replace(model, study=vary(model.study, settings or {}))
     require_free(out)
     sites = members(home, model.study, chosen)
-    with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
-        require_one_version(settled_status(home, control, sites()), sites())
+    with linked(home, sites, progress) as grid:
         # Before any site spends a run or its budget on results that could not be saved.
         out.mkdir(parents=True, exist_ok=True)
         with alone(out, f"Another command is using {out}. Give another --out."):

@@ -1,26 +1,21 @@
-"""`server check` and `server run`: the coordinator's side of a study, over the link."""
+"""`server run`: the coordinator's side of a study, over the link."""
 
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-import pandas as pd
 
 from fedquilt.deployment.control import Control, Status
 from fedquilt.deployment.folders import alone
 from fedquilt.deployment.grid import LinkGrid
 from fedquilt.deployment.server_home import ServerHome
-from fedquilt.deployment.survey import members, settled_status
+from fedquilt.deployment.status import members, settled_status
 from fedquilt.deployment.versions import mismatch
 from fedquilt.reports.reporting import report_if_possible
 from fedquilt.server.app import server_app
 from fedquilt.server.conduct import Reporter, Result, keeper, result_of
 from fedquilt.server.coordinator import Coordinator
 from fedquilt.server.fleet import Call, Fleet, NoQuorum, reasons
-from fedquilt.server.forms import Slot
 from fedquilt.server.run_folder import CHECKPOINT, RECORD, STUDY, as_begun, earlier_study, open_run
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.errors import UserError
@@ -28,7 +23,7 @@ from fedquilt.shared_models.folders import (
     CHOSEN_SITES,
     NO_DATA,
 )
-from fedquilt.shared_models.payloads import AskReadiness, AskToKeep, Readiness, Request
+from fedquilt.shared_models.payloads import AskToKeep, Request
 from fedquilt.shared_models.storage import read_json, write_json
 from fedquilt.shared_models.study import Study
 
@@ -38,41 +33,6 @@ FORMAT = 1
 @dataclass(frozen=True)
 class _Kept:
     pass
-
-
-def check_sites(
-    home: ServerHome, study: Study, chosen: Sequence[str] | None, progress: Reporter
-) -> pd.DataFrame:
-    """Each site's answer on whether it would take part. It spends none of its runs or its budget."""
-    sites, names = members(home, study, chosen), np.array(list(study.modalities), dtype=object)
-    form = {
-        "modalities": Slot((len(names),), "|b1"),
-        "unbounded": Slot((), "|b1"),
-        "epsilon_left": Slot((), "<f8"),
-        **dict.fromkeys(["runs_left", "days_left"], Slot((), "<i8")),
-    }
-    request = Request(AskReadiness(), study.protocol_json(), 0, 0, uuid.uuid4().hex)
-    with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
-        status = settled_status(home, control, sites())
-        call = Call(request, Readiness, lambda site: form, sites(), study.federation.deadline, by_site=True)
-        found = Fleet(grid, grid.names).gather(call, lambda heard: True)
-    rows = []
-    for site in call.sites:
-        row: dict[str, object] = {
-            "site": site,
-            "version": site in status.sites and status.sites[site].version,
-        }
-        if ready := found.by_site.get(site):
-            row |= {
-                "ready": "yes",
-                "runs left": ready.runs_left,
-                "days left": ready.days_left,
-                "epsilon left": f"{ready.epsilon_left:g}{' (has run without privacy)' * ready.unbounded}",
-                "modalities": ", ".join(names[ready.modalities]),
-            }
-        rows.append({"ready": f"no: {found.left_out.get(site)}"} | row)
-    columns = ["site", "version", "ready", "runs left", "days left", "epsilon left", "modalities"]
-    return pd.DataFrame(rows, columns=columns, dtype=object)
 
 
 def run_study(
@@ -94,8 +54,7 @@ def run_study(
         chosen = [site for site in read_json(out / CHOSEN_SITES, FORMAT)["sites"] if site in home.enrolled()]
     study = as_begun(study, out)
     sites = members(home, study, chosen)
-    with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
-        require_one_version(settled_status(home, control, sites()), sites())
+    with linked(home, sites, progress) as grid:
         folder = open_run(out, study, seed, NO_DATA, resume)
         with (
             alone(out, f"Another `server run` is using {out}. Wait for it, or stop it."),
@@ -122,7 +81,15 @@ def run_study(
     return result
 
 
-def require_one_version(status: Status, sites: Sequence[str]) -> None:
+@contextmanager
+def linked(home: ServerHome, sites: Callable[[], list[str]], progress: Reporter) -> Iterator[LinkGrid]:
+    """The grid of these sites, if all run the coordinator's version."""
+    with Control(home.path) as control, LinkGrid(control, sites, progress.note) as grid:
+        _require_one_version(settled_status(home, control, sites()), sites())
+        yield grid
+
+
+def _require_one_version(status: Status, sites: Sequence[str]) -> None:
     differing = {
         name: reason
         for name, each in status.sites.items()

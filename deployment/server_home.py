@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 from pydantic import Field
 
 from fedquilt.deployment import keys
+from fedquilt.deployment.enrolment import INVITE, EnrolmentRequest, Host, Invite, Port, is_loopback
 from fedquilt.deployment.folders import alone, make_home
-from fedquilt.deployment.papers import INVITE, Application, Host, Invite, Port, is_loopback
 from fedquilt.shared_models.errors import UserError, suggest
 from fedquilt.shared_models.settings import Settings
 from fedquilt.shared_models.storage import read_json, write_json, write_whole
@@ -93,8 +93,8 @@ class ServerHome:
     def enrolled(self) -> dict[str, bytes]:
         return {name: each.public_key.encode() for name, each in self.sites().items() if not each.revoked}
 
-    def enrol(self, request: Path, fingerprint: str | None = None) -> Application:
-        asked = Application.load(request)
+    def enrol(self, request: Path, fingerprint: str | None = None) -> EnrolmentRequest:
+        asked = EnrolmentRequest.load(request)
         keys.require_fingerprint(asked.public_key, fingerprint, request)
         if asked.coordinator != keys.fingerprint(self.invite().authority):
             raise UserError(

@@ -9,15 +9,15 @@ import httpx
 from fedquilt.client.hospital.home import SETTINGS, SiteHome
 from fedquilt.client.hospital.settings import SiteSettings
 from fedquilt.deployment import keys
+from fedquilt.deployment.enrolment import INVITE, REQUEST, EnrolmentRequest, Invite, is_loopback
 from fedquilt.deployment.folders import alone, make_home
-from fedquilt.deployment.papers import INVITE, REQUEST, Application, Invite, is_loopback
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.storage import write_whole
 
 KEY = "site.key"
 
 
-def create_site(path: Path, settings: SiteSettings, invite: Invite) -> Application:
+def create_site(path: Path, settings: SiteSettings, invite: Invite) -> EnrolmentRequest:
     if not settings.data.is_dir():
         raise UserError(f"{settings.data} is not a folder. Give the folder of this site's data as --data.")
     if path.resolve().is_relative_to(settings.data):
@@ -27,10 +27,10 @@ def create_site(path: Path, settings: SiteSettings, invite: Invite) -> Applicati
     return renew_key(SiteHome(path), invite)
 
 
-def renew_key(home: SiteHome, invite: Invite) -> Application:
+def renew_key(home: SiteHome, invite: Invite) -> EnrolmentRequest:
     """The ledger, the approvals and the audit log stay as they are."""
     key = keys.new_key()
-    request = Application(
+    request = EnrolmentRequest(
         name=home.settings().name,
         coordinator=keys.fingerprint(invite.authority),
         public_key=keys.public_pem(key.public_key()),

@@ -1,4 +1,4 @@
-"""Sites as `ClientApp`s in the actors of Flower's Ray engine, and whole runs as Ray tasks."""
+"""Sites as `ClientApp`s in the actors of Flower's Ray engine."""
 
 import functools
 import itertools
@@ -7,22 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import ray
 import torch
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fedquilt.client.privacy.ledger import Ledger
 from fedquilt.client.site import network_builder
 from fedquilt.server.grid import RUN_ID, node_context
-from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.flower import NO_OUTBOUND_CALLS, ClientApp, Message, adopt_run, client_app_actor
 from fedquilt.simulations.cluster import ray_running, shares
-from fedquilt.simulations.grid import WORKER_LOST, Recipe, SimulatedGrid
-
-Result = TypeVar("Result")
+from fedquilt.simulations.grid import Recipe, SimulatedGrid
+from fedquilt.simulations.ray_tasks import result_of
 
 _log = logging.getLogger(__name__)
 _builder = functools.cache(network_builder)
@@ -46,7 +44,7 @@ class HomeLedger:
             return call_ledger(self.path, method, *arguments, **named)
         home = NodeAffinitySchedulingStrategy(self.home, soft=False)
         task = ray.remote(call_ledger).options(num_cpus=0, max_retries=0, scheduling_strategy=home)
-        return _get(task.remote(self.path, method, *arguments, **named))
+        return result_of(task.remote(self.path, method, *arguments, **named))
 
 
 def call_ledger(path: Path, method: str, *arguments: Any, **named: Any) -> Any:
@@ -113,37 +111,3 @@ def ray_grid(recipes: Mapping[int, Recipe], gpu: bool, threads: int) -> Iterator
         finally:
             for actor in actors:
                 ray.kill(actor)
-
-
-def spread(
-    function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]], count: int, gpu: bool
-) -> Iterator[tuple[int, Result]]:
-    """Each job's number and result, as they finish. A job is taken only when a worker is free for it."""
-    with ray_running():
-        workers, each = shares(count, gpu)
-        task: Any = ray.remote(max_calls=0)(function)
-        task, waiting = task.options(**each), enumerate(jobs)
-        running: dict[Any, int] = {}
-        try:
-            while True:
-                for number, job in itertools.islice(waiting, workers - len(running)):
-                    running[task.remote(*job)] = number
-                if not running:
-                    return
-                (done,), _ = ray.wait(list(running))
-                yield running.pop(done), _get(done)
-        finally:
-            for unfinished in running:
-                ray.cancel(unfinished, force=True)
-
-
-def _get(reference: Any) -> Any:
-    """A user's mistake arrives as itself, without Ray's traceback."""
-    try:
-        return ray.get(reference)
-    except RayTaskError as error:
-        if isinstance(error.cause, UserError):
-            raise error.cause from None
-        raise
-    except RayError as error:
-        raise UserError(WORKER_LOST) from error

@@ -17,7 +17,7 @@ from fedquilt.client.hospital.home import SiteHome
 from fedquilt.deployment import keys
 from fedquilt.deployment.run import run_study
 from fedquilt.deployment.server_home import ServerHome
-from fedquilt.deployment.survey import status_table
+from fedquilt.deployment.status import status_table
 from fedquilt.reports.progress import Progress
 from fedquilt.shared_models.study import dump_study
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fedquilt.cli import app
 from fedquilt.deployment.server_home import ServerHome
-from fedquilt.deployment.survey import status_table
+from fedquilt.deployment.status import status_table
 from fedquilt.shared_models.study import dump_study, load_study
 from fedquilt.simulations.synthetic import write_demo
 

@@ -65,7 +65,7 @@ def _on_cores(jobs: Sequence[Job]) -> Finished:
 
 def _on_ray(jobs: Sequence[Job]) -> Finished:
     """Data is read and results are written here, so the cluster's machines need share no folder."""
-    from fedquilt.simulations.on_ray import spread
+    from fedquilt.simulations.ray_tasks import spread
 
     gpu = any(wants_gpu(job[0].study) for job in jobs)
     yield from spread(_predict, ((job[0].seed, list(_read(job))) for job in jobs), len(jobs), gpu)

@@ -11,7 +11,7 @@ import yaml
 
 from cluster import Cluster, cli, write_site
 from fedquilt.deployment import keys
-from fedquilt.deployment.papers import Invite
+from fedquilt.deployment.enrolment import Invite
 from fedquilt.deployment.site_keys import proxy_for
 from fedquilt.shared_models.errors import UserError
 from support import tiny_study, tiny_tables

@@ -1,4 +1,4 @@
-"""The two files that pass between the coordinator and a site. Neither holds a secret."""
+"""The coordinator's invite, and a site's request to be enrolled. Neither holds a secret."""
 
 import ipaddress
 import re
@@ -66,9 +66,7 @@ class Invite(Settings):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class Application(Settings):
-    """A site's request to be enrolled."""
-
+class EnrolmentRequest(Settings):
     made_by: ClassVar[str] = "fedquilt site init"
 
     name: SiteName
