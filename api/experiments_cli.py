@@ -70,7 +70,7 @@ def compare(
         ),
     ] = None,
 ) -> None:
-    """Compare federated training with FedAvg, each site alone, and pooled models, on the same folds."""
+    """Compare methods on the same folds. By default: federated, FedAvg, each site alone, and pooled."""
     from fedquilt.reports.tables import in_brief
     from fedquilt.reports.terminal import print_report, print_table
 

@@ -1,11 +1,21 @@
 """`fedquilt server`: the coordinator's commands."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedquilt.options import Fingerprint, Sets, StudyFile, group, log_to_stderr, parse_names, parse_sets
+from fedquilt.options import (
+    Fingerprint,
+    Sets,
+    StudyFile,
+    as_typed,
+    group,
+    log_to_stderr,
+    parse_names,
+    parse_sets,
+)
 
 app = group("Coordinate sites on their own machines. The coordinator holds no data.")
 
@@ -98,7 +108,8 @@ def check(home: Home, study: StudyFile, sites: Sites = None, sets: Sets = None) 
     print_table(f"Readiness for {loaded.name}", table)
     if (table["ready"] != "yes").any():
         raise typer.Exit(1)
-    print(f"Every site is ready. Next: fedquilt server run {home} {study} --out RUN")
+    chosen = "" if sites is None else f" --sites {shlex.quote(sites)}"
+    print(f"Every site is ready. Next: fedquilt server run {home} {as_typed(study, sets)}{chosen} --out RUN")
 
 
 @app.command()
@@ -134,7 +145,7 @@ def evaluate(
     sites: Sites = None,
     sets: Sets = None,
 ) -> None:
-    """Score a model at the sites that approve its study, without training. It counts as a run there."""
+    """Score a model at the sites that approve its study. It trains nothing, and counts as a run there."""
     from fedquilt.deployment.evaluation import evaluate_model
     from fedquilt.deployment.server_home import ServerHome
     from fedquilt.reports.evaluation import print_evaluation

@@ -33,7 +33,7 @@ def init(
     proxy: Annotated[str | None, typer.Option(metavar="URL", help="The hospital's HTTPS proxy.")] = None,
     proxy_authority: Annotated[Path | None, typer.Option(help="Its authority, if it opens TLS.")] = None,
 ) -> None:
-    """Make the site's key, policy and ledger, and a request to be enrolled."""
+    """Make the site's key, policy, ledger and request to be enrolled."""
     from fedquilt.client.hospital.home import SETTINGS
     from fedquilt.client.hospital.settings import SiteSettings
     from fedquilt.deployment.site_keys import create_site, trust_for
@@ -113,7 +113,7 @@ def revoke(home: Home, study: StudyName) -> None:
 
 @app.command()
 def check(home: Home) -> None:
-    """Test the name, proxy, TLS and enrolment, and read the data of each approved study."""
+    """Test the name, proxy, TLS, enrolment and approved studies' data."""
     from fedquilt.deployment.approving import usable_holdings
     from fedquilt.deployment.dialling import Failed, dial
     from fedquilt.deployment.folders import require_private
@@ -175,7 +175,7 @@ def log(
     last: Annotated[int, typer.Option(min=0, help="How many of the newest entries. 0 is all.")] = 0,
     out: Annotated[Path | None, typer.Option(help="Write every field to a new CSV file.")] = None,
 ) -> None:
-    """Show each request, refusal and release, with a fingerprint of the data that was used."""
+    """Show each request, refusal and release. Each release has a fingerprint of the data that was used."""
     from fedquilt.deployment.approving import log_table
     from fedquilt.shared_models.csv_files import write_table
 

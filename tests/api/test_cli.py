@@ -88,6 +88,11 @@ def test_the_next_command_keeps_what_was_set(cli, tmp_path):
     assert cli("check data/study.yaml --set privacy.epsilon=3")[1].endswith("yaml --set privacy.epsilon=3\n")
 
 
+@pytest.mark.parametrize("group", ["", "server", "site"])
+def test_help_cuts_no_summary_short(cli, group):
+    assert "...\n" not in cli(f"{group} --help")[1].partition("Commands:")[2]
+
+
 def test_init_and_check_import_neither_torch_nor_flower(tmp_path):
     write_study(tmp_path / "data")
     script = (
