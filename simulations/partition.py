@@ -9,10 +9,10 @@ import pandas as pd
 
 from fedquilt.client.data.cohort import TEST, TRAIN, UNLABELLED, Cohort, Roster
 from fedquilt.client.data.faults import Faults
-from fedquilt.client.data.held import fingerprint, held
+from fedquilt.client.data.held import fingerprint, held, under_policies
 from fedquilt.client.data.reader import read_cohort, read_roster
 from fedquilt.client.data.sources import SUBJECTS, exports_of
-from fedquilt.client.data.splits import hashed, with_splits
+from fedquilt.client.data.splits import hashed
 from fedquilt.client.policy import Policy
 from fedquilt.shared_models.errors import UserError, listing, suggest
 from fedquilt.shared_models.study import Study, fold
@@ -50,15 +50,9 @@ def _shared_out(data: Path, study: Study, roster: Roster, encode: bool, faults: 
     policies = {
         site: Policy(site, frozenset(withhold.get(site, ())), smallest_group=smallest) for site in members
     }
-    splits, withheld = roster.splits.copy(), roster.withheld.copy()
-    allowed, barred = np.zeros_like(withheld), np.zeros_like(withheld)
+    roster, allowed = under_policies(roster, study, {policies[site]: rows for site, rows in members.items()})
     for site, rows in members.items():
-        local, usable = with_splits(roster.take(rows), study, site), policies[site].modalities(study)
-        splits[rows] = local.splits
-        withheld[rows] |= np.array([name in policies[site].withheld for name in study.modalities])
-        barred[rows] = [name not in usable for name in study.modalities]
-        allowed[rows] = ~barred[rows] & ~_dropped(local, study, site)
-    roster = replace(roster, splits=splits, withheld=withheld, barred=barred)
+        allowed[rows] &= ~_dropped(roster.take(rows), study, site)
     encode = encode and not faults.found
     cohort = read_cohort(data, study, roster, allowed, noise=_noise(roster, study), encode=encode)
     cohorts = {site: held(cohort.take(rows), study) for site, rows in members.items()}

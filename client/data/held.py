@@ -1,12 +1,29 @@
 """What a site holds, the same in a simulation and in a hospital."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from fedquilt.client.data.cohort import Cohort
+from fedquilt.client.data.cohort import Cohort, Roster
+from fedquilt.client.data.splits import with_splits
+from fedquilt.client.policy import Policy
 from fedquilt.shared_models.study import Study
+
+
+def under_policies(
+    roster: Roster, study: Study, members: Mapping[Policy, np.ndarray]
+) -> tuple[Roster, np.ndarray]:
+    """`members` has each site's labelled rows. Gives the roster with their splits, and with what their site
+    rules out, and bool [subjects, modalities]: what may be read.
+    """
+    splits, withheld, allowed = roster.splits.copy(), roster.withheld.copy(), np.zeros_like(roster.withheld)
+    for policy, rows in members.items():
+        splits[rows] = with_splits(roster.take(rows), study, policy.site).splits
+        withheld[rows] |= np.array([name in policy.withheld for name in study.modalities])
+        allowed[rows] = [name in policy.modalities(study) for name in study.modalities]
+    return replace(roster, splits=splits, withheld=withheld, barred=~allowed), allowed
 
 
 def held(cohort: Cohort, study: Study) -> Cohort:

@@ -5,17 +5,16 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fedquilt.client.data.cohort import UNLABELLED, Cohort
-from fedquilt.client.data.held import fingerprint, held
+from fedquilt.client.data.held import fingerprint, held, under_policies
 from fedquilt.client.data.leniency import without_bad_patients
 from fedquilt.client.data.reader import read_cohort, read_roster
 from fedquilt.client.data.sources import exports_of
-from fedquilt.client.data.splits import with_splits
 from fedquilt.client.hospital.settings import SiteSettings
 from fedquilt.shared_models.errors import UserError, listing
 from fedquilt.shared_models.networks.weights import FOLDER_VARIABLE
@@ -72,11 +71,7 @@ def _read(
     policy, mapping = settings.policy(study), settings.mapping(study)
     roster = read_roster(settings.data, study, mapping=mapping, without=without)
     rows = np.flatnonzero(roster.labels != UNLABELLED)
-    splits, allowed = roster.splits.copy(), np.zeros_like(roster.withheld)
-    splits[rows] = with_splits(roster.take(rows), study, policy.site).splits
-    allowed[rows] = [name in policy.modalities(study) for name in study.modalities]
-    withheld = roster.withheld | np.array([name in policy.withheld for name in study.modalities])
-    roster = replace(roster, splits=splits, withheld=withheld, barred=~allowed)
+    roster, allowed = under_policies(roster, study, {policy: rows})
     cohort = read_cohort(settings.data, study, roster, allowed, mapping=mapping)
     notes = cohort.notes
     if roster.sites is not None and len(named := sorted(set(roster.sites[rows]))) > 1:
