@@ -11,8 +11,10 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,7 +22,7 @@ from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 
 import papers
-from fedquilt.client import training
+from fedquilt.client import compute, training
 from fedquilt.client.data.cohort import TRAIN, Cohort, Roster
 from fedquilt.client.policy import Policy
 from fedquilt.client.privacy import bounded
@@ -48,9 +50,11 @@ class Case:
     batch: int
     private: bool
     device: str = "cpu"
+    float32: bool = False  # as on a CPU without bfloat16
 
     def __str__(self) -> str:
-        return f"{'Private' if self.private else 'Training'} step of {self.network}, batch {self.batch}"
+        kind, precision = "Private" if self.private else "Training", ", float32" * self.float32
+        return f"{kind} step of {self.network}, batch {self.batch}{precision}"
 
     @property
     def baseline(self) -> str:
@@ -130,7 +134,8 @@ def fedquilt(case: Case) -> Turn:
 
     def local_steps(turn: int) -> None:
         draws = Draws(np.random.default_rng(turn))
-        training.train(local, study, subjects, picks(case, turn), network.core_components, draws, teacher)
+        with patch.object(compute, "cpu_has_bfloat16", lambda: False) if case.float32 else nullcontext():
+            training.train(local, study, subjects, picks(case, turn), network.core_components, draws, teacher)
 
     def private_steps(turn: int) -> None:
         nonlocal central, averaged
@@ -219,7 +224,9 @@ def megabytes(case: Case) -> list[float]:
 
 def cases(device: str = "cpu") -> list[Case]:
     kinds = itertools.product((False, True), NETWORKS, (8, 64))
-    return [Case(network, batch, private, device) for private, network, batch in kinds]
+    found = [Case(network, batch, private, device) for private, network, batch in kinds]
+    mixed = device == "cpu" and compute.cpu_has_bfloat16()
+    return found + [replace(case, float32=True) for case in found if mixed and not case.private]
 
 
 def rows(chosen: Iterable[Case] | None = None, turns: int = 5, memory: bool = True) -> Iterator[Row]:
@@ -244,7 +251,7 @@ def main() -> None:
     for row in rows(chosen, options.turns, options.memory):
         times = f"{1000 * row.seconds:7.1f} ms against {1000 * row.baseline_seconds:7.1f}"
         memory = f"{row.megabytes:6.0f} MiB against {row.baseline_megabytes:5.0f}" if options.memory else ""
-        print(f"{row.case!s:40}{times}{row.ratio:6.2f}× (target {row.case.target}×){memory}", flush=True)
+        print(f"{row.case!s:50}{times}{row.ratio:6.2f}× (target {row.case.target}×){memory}", flush=True)
 
 
 if __name__ == "__main__":

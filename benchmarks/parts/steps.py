@@ -3,7 +3,7 @@
 import measure
 from harness import Table
 
-TURNS = 3
+TURNS = 6
 
 
 def tables(bench):
