@@ -9,7 +9,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from fedquilt.reports import svg
-from fedquilt.reports.formats import general, known
+from fedquilt.reports.filters import general, known
 from fedquilt.reports.palette import pen
 from fedquilt.reports.plot import Axis, Panel, Series, markers
 

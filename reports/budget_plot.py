@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedquilt.reports.budget_curves import MOST_SITES, NO_AUC, OVERALL, PANELS_PER_ROW, BudgetCurves
-from fedquilt.reports.formats import known
+from fedquilt.reports.filters import known
 
 MARKERS = "os^DvP><"  # as the pens' are
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from fedquilt.reports.experiment import Experiment, Row
+from fedquilt.reports.filters import count, known, number
 from fedquilt.reports.forest import Estimate, Forest
-from fedquilt.reports.formats import count, known, number
 from fedquilt.reports.page import render
 from fedquilt.reports.tables import HEADINGS
-
-OWN_STUDY, ALONE = "federated", "local"
+from fedquilt.shared_models.folders import ALONE, OWN_STUDY
 
 
 def comparison_page(experiment: Experiment) -> tuple[str, dict[str, Markup | None]]:

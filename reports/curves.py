@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from markupsafe import Markup
 
 from fedquilt.reports import svg
-from fedquilt.reports.formats import count
+from fedquilt.reports.filters import count
 from fedquilt.reports.palette import PENS, Pen
 from fedquilt.reports.plot import Axis, Panel, Series
 from fedquilt.shared_models.figures import ClassPerformance, Performance

@@ -8,7 +8,7 @@ from functools import cached_property
 from markupsafe import Markup
 
 from fedquilt.reports import svg
-from fedquilt.reports.formats import interval, known, number, signed
+from fedquilt.reports.filters import interval, known, number, signed
 from fedquilt.reports.palette import PENS
 from fedquilt.reports.plot import Axis, markers, spaced
 

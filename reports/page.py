@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 
 from fedquilt.reports import curves
-from fedquilt.reports.formats import (
+from fedquilt.reports.filters import (
     count,
     general,
     interval,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedquilt.reports.formats import percent
+from fedquilt.reports.filters import percent
 from fedquilt.reports.page import render
 from fedquilt.shared_models.explanation import Explanation
 from fedquilt.shared_models.saved_model import Model

@@ -8,7 +8,7 @@ from typing import Self
 from markupsafe import Markup
 
 from fedquilt.reports import svg
-from fedquilt.reports.formats import known, number
+from fedquilt.reports.filters import known, number
 from fedquilt.reports.palette import Pen
 
 TOP, RIGHT, BOTTOM = 8, 16, 36

@@ -9,7 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from fedquilt.reports.formats import known
+from fedquilt.reports.filters import known
 from fedquilt.reports.page import render
 from fedquilt.reports.palette import PENS
 from fedquilt.reports.plot import Axis, Panel, Series

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from markupsafe import Markup, escape
 
-from fedquilt.reports.formats import shown
+from fedquilt.reports.filters import shown
 
-INK, MUTED, RULE, WASH = "#1b2430", "#566273", "#d9dee5", "#f3f6f9"
+INK, MUTED, RULE = "#1b2430", "#566273", "#d9dee5"
 FONT = "Helvetica, Arial, sans-serif"
 SIZE = 12
 LEADING = 1.35

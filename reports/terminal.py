@@ -9,16 +9,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from fedquilt.reports import tables
 from fedquilt.shared_models.folders import REPORT
 
 if TYPE_CHECKING:
     from fedquilt.shared_models.saved_model import Model
 
-HEADINGS = {
-    "auc": "AUC",
-    "auc_sd": "SD",
-    "within_site_auc": "within-site AUC",
-    "macro_f1": "macro F1",
+HEADINGS = tables.HEADINGS | {
     "training_subjects": "train",
     "lower_bound": "lower bound",
     "ceiling": "most it could show",

@@ -10,14 +10,14 @@ import pandas as pd
 
 from fedquilt.reports.tables import Table, comparison_tables, write_tables
 from fedquilt.shared_models.csv_files import write_table
+from fedquilt.shared_models.figures import FIGURES
+from fedquilt.shared_models.folders import OWN_STUDY
 from fedquilt.simulations.experiments import pairing
 from fedquilt.simulations.experiments.bootstrap import Estimate
-from fedquilt.simulations.experiments.methods import OWN_STUDY
 from fedquilt.simulations.experiments.predictions import Predicted
 from fedquilt.simulations.experiments.trials import Trial
 
-FIGURES = ["auc", "accuracy", "macro_f1", "brier", "ece"]
-TWO_CLASS_FIGURES = ["sensitivity", "specificity"]
+TWO_CLASS_FIGURES = ("sensitivity", "specificity")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Comparison:
 
 def compare_trials(trials: Sequence[Trial], predictions: Sequence[Predicted], reference: str) -> Comparison:
     keys, entries = [*trials[0].varied, "method"], list(pairing.Entry.each(trials, predictions))
-    names = FIGURES + TWO_CLASS_FIGURES * all(len(trial.study.classes) == 2 for trial in trials)
+    two_classes = all(len(trial.study.classes) == 2 for trial in trials)
+    names = [name for name in FIGURES if two_classes or name not in TWO_CLASS_FIGURES]
     runs = figures_table(
         {**trial.varied, "method": trial.method, "seed": trial.seed, "fold": trial.fold}
         | predicted.figures(trial.tested.labels)
@@ -68,7 +69,7 @@ def compare_trials(trials: Sequence[Trial], predictions: Sequence[Predicted], re
 
 
 def figures_table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame(rows).astype(dict.fromkeys(FIGURES + TWO_CLASS_FIGURES, float))
+    return pd.DataFrame(rows).astype(dict.fromkeys(FIGURES, float))
 
 
 def _site_row(entry: pairing.Entry, site: str, names: list[str]) -> dict[str, Any]:

@@ -16,11 +16,11 @@ from fedquilt.reports.progress import Progress
 from fedquilt.reports.tables import Table, gains_table, write_tables
 from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.folders import ALONE, OWN_STUDY
 from fedquilt.shared_models.saved_model import DESCRIPTION, Model
 from fedquilt.shared_models.storage import safe_name, write_json
 from fedquilt.shared_models.study import Study, vary
 from fedquilt.simulations.experiments import pairing, procedures
-from fedquilt.simulations.experiments.methods import OWN_STUDY
 from fedquilt.simulations.experiments.predictions import Tested
 from fedquilt.simulations.partition import Consortium
 
@@ -77,7 +77,7 @@ def compare_at_site(
             alone.append(procedures.federated(study, own, procedures.Trainer(seed)))
         progress.update("training alone", seeds, seeds)
     joined = [procedures.predictions(model, own)] * seeds
-    entries = [pairing.Entry({}, OWN_STUDY, tested, joined), pairing.Entry({}, pairing.ALONE, tested, alone)]
+    entries = [pairing.Entry({}, OWN_STUDY, tested, joined), pairing.Entry({}, ALONE, tested, alone)]
     folder = home.path / "comparisons" / f"{kept.name}-{holdings.fingerprint[:SHORT]}-{seeds}"
     result = SiteComparison(folder, pairing.gains(entries, OWN_STUDY))
     write_table(result.gains, folder / "gains.csv")

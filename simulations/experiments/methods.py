@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedquilt.shared_models.errors import UserError, suggest
+from fedquilt.shared_models.folders import OWN_STUDY
 from fedquilt.shared_models.study import Study
 from fedquilt.simulations.experiments import baselines
 from fedquilt.simulations.experiments.procedures import (
@@ -110,7 +111,7 @@ METHODS = {
     "imdr-no-disentangling": _paper("IMDR without disentangling", "imdr", disentangle=False),
 }
 
-DEFAULT, OWN_STUDY = "default", "federated"
+DEFAULT = "default"
 GROUPS = {
     DEFAULT: ("federated", "fedavg", "linear", "local", "pooled", "logistic", "boosting"),
     "sites": ("federated", "finetuned", "heldout", "local"),

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fedquilt.shared_models.folders import ALONE
 from fedquilt.simulations.experiments.bootstrap import Estimate, estimates, paired
 from fedquilt.simulations.experiments.predictions import Predicted, Tested
 from fedquilt.simulations.experiments.trials import Trial
@@ -15,7 +16,6 @@ from fedquilt.simulations.experiments.trials import Trial
 WITHIN_SITE = "within_site_auc"
 DIFFERENCE = ["method", "reference", "metric", "value", "reference_value", "difference", "low", "high"]
 GAIN = ["method", "site", "subjects", "metric", "joined", "alone", "gain", "low", "high"]
-ALONE = "local"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from browser import AWKWARD_NAMES, MARKUP
-from fedquilt.reports import formats, page
+from fedquilt.reports import filters, page
 
 SAMPLER = """{% extends "base.html" %}{% import "macros.html" as m %}
 {% block title %}{{ texts[0] }}{% endblock %}{% block kind %}Sampler{% endblock %}
@@ -21,7 +21,7 @@ def test_the_macros_hold_awkward_names_as_text(browser, tmp_path):
     visit = browser.open(tmp_path / "page.html")
     assert visit.faults == []
     assert MARKUP in visit.text
-    assert "\N{RIGHT-TO-LEFT OVERRIDE}" not in formats.name(AWKWARD_NAMES[-1])
+    assert "\N{RIGHT-TO-LEFT OVERRIDE}" not in filters.name(AWKWARD_NAMES[-1])
 
 
 def test_the_browser_finds_each_kind_of_fault(browser, tmp_path):
@@ -43,17 +43,17 @@ def test_the_browser_finds_each_kind_of_fault(browser, tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (formats.number(0.8126), "0.813"),
-        (formats.number(-1e-9), "0.000"),
-        (formats.number(math.nan), formats.UNDEFINED),
-        (formats.signed(-0.25, 2), "−0.25"),
-        (formats.signed(-0.001, 2), "0.00"),
-        (formats.count(12345.2), "12,345"),
-        (formats.percent(None), formats.UNDEFINED),
-        (formats.percent(0.996), ">99%"),
-        (formats.percent(0.0004, 1), "<0.1%"),
-        (formats.percent(1.0), "100%"),
-        (formats.general(math.inf), "∞"),
+        (filters.number(0.8126), "0.813"),
+        (filters.number(-1e-9), "0.000"),
+        (filters.number(math.nan), filters.UNDEFINED),
+        (filters.signed(-0.25, 2), "−0.25"),
+        (filters.signed(-0.001, 2), "0.00"),
+        (filters.count(12345.2), "12,345"),
+        (filters.percent(None), filters.UNDEFINED),
+        (filters.percent(0.996), ">99%"),
+        (filters.percent(0.0004, 1), "<0.1%"),
+        (filters.percent(1.0), "100%"),
+        (filters.general(math.inf), "∞"),
     ],
 )
 def test_figures_are_formatted(text, expected):
