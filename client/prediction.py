@@ -96,7 +96,7 @@ class Predictor:
             logits[part], evidence[part] = infer(network, study, fit, batch)
 
         # The threads that a small network cannot use each take a batch of their own.
-        threads = min(torch.get_num_threads(), MOST_THREADS)
+        threads = min(torch.get_num_threads(), MOST_THREADS if network.reentrant else 1)
         with threads_for(network), ThreadPoolExecutor(max(threads // torch.get_num_threads(), 1)) as pool:
             list(pool.map(fill, _batches(len(cohort))))
 

@@ -81,6 +81,11 @@ class Network(nn.Module):
             parameter.grad = self.gradient[start:end].view(parameter.shape)
             start = end
 
+    @property
+    def reentrant(self) -> bool:
+        """Whether threads may call it at once. Encoders and a user's module borrow weights for each call."""
+        return not self.encoders and not isinstance(self.core, OwnCore)
+
     def initial_weights(self, seed: int) -> np.ndarray:
         """Draw the weights afresh. The network must be on the CPU, so that every machine draws the same."""
         generator = torch.Generator().manual_seed(seed)

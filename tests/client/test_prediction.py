@@ -1,4 +1,5 @@
 import itertools
+import threading
 
 import numpy as np
 import pandas as pd
@@ -95,3 +96,28 @@ def test_batches_threads_and_sparse_routing_change_no_file(tiny_run, tmp_path, m
     for name in "table", "evidence":
         written = pd.read_csv(tmp_path / f"{name}.csv", keep_default_na=False)
         pd.testing.assert_frame_equal(written, getattr(whole, name), check_dtype=False, atol=1e-5)
+
+
+def test_a_users_module_is_called_by_one_thread(tmp_path, monkeypatch):
+    """A call that ends would take the trained weights back from another that is still running."""
+    callers = set()
+
+    class Watched(torch.nn.Module):
+        def __init__(self, inputs, classes):
+            super().__init__()
+            self.layer = torch.nn.Linear(inputs["labs"], classes)
+
+        def forward(self, values, present):
+            callers.add(threading.get_ident())
+            return self.layer(values["labs"])
+
+    model = fedquilt.simulate(write_study(tmp_path / "data"), tmp_path / "run", network=Watched).model
+    monkeypatch.setattr("fedquilt.client.prediction.SUBJECTS_AT_ONCE", 2)
+    callers.clear()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        fedquilt.predict(model, tiny_tables())
+    finally:
+        torch.set_num_threads(threads)
+    assert len(callers) == 1
