@@ -18,7 +18,8 @@ def _stream(device: torch.device) -> torch.cuda.Stream:
 def replayed(step: Callable[[Tensor], Tensor], picks: Tensor, generator: torch.Generator) -> list[Tensor]:
     """The step's result on each row of `picks`, as a CUDA graph. It may draw from `generator` alone."""
     stream, graph, chosen = _stream(picks.device), torch.cuda.CUDAGraph(), picks[0].clone()
-    graph.register_generator_state(generator)
+    with torch.cuda.device(picks.device):  # the generator's seed and offset go to the current GPU
+        graph.register_generator_state(generator)
     stream.wait_stream(torch.cuda.current_stream(picks.device))
     with torch.cuda.stream(stream):
         results = [step(chosen)]  # libraries set themselves up in this one
