@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fedquilt.client.compute import in_chunks, threads_for
+from fedquilt.client.compute import in_chunks, mixes_precision, threads_for
 from fedquilt.client.data.cohort import TEST, TRAIN, VALIDATION
 from fedquilt.client.policy import Policy
 from fedquilt.client.site import ANSWERS
@@ -116,12 +116,13 @@ def _descend(everyone, sources, fit, rounds):
     if study.model.stand_in:
         tables = [(replace(table, direct_worth=network.direct.worth(table)), size) for table, size in tables]
     validation, draws = everyone.batch(VALIDATION, fit.scalings), Draws(generator)
-    least, best = np.inf, fit.weights
+    least, best, mixed = np.inf, fit.weights, mixes_precision(network, study)
     for _ in range(rounds):
         for table, size in tables:
             for picks in pick_batches(table.present, size, study.training.local_steps, False, generator):
                 batch = table.take(torch.from_numpy(picks))
-                loss = network.through_core(batch, Rows.of(batch.present, draws)).loss(batch.labels).mean()
+                rows = replace(Rows.of(batch.present, draws), mixed=mixed)
+                loss = network.through_core(batch, rows).loss(batch.labels).mean()
                 network.gradient.zero_()
                 loss.backward()
                 optimiser.step()
