@@ -17,9 +17,8 @@ def augmented(pixels: Tensor, draws: Draws) -> Tensor:
     def uniform(*shape: int) -> Tensor:
         return draws.bytes((images, *shape)).to(pixels) / 127.5 - 1
 
-    warp = torch.eye(axes, axes + 1, dtype=pixels.dtype, device=pixels.device) + WARP * uniform(
-        axes, axes + 1
-    )
+    unmoved = torch.eye(axes, axes + 1, dtype=pixels.dtype, device=pixels.device)
+    warp = unmoved + WARP * uniform(axes, axes + 1)
     grid = functional.affine_grid(warp, list(pixels.shape), align_corners=False)
     moved = functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
     each = [1] * (axes + 1)

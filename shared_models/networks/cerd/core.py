@@ -48,10 +48,8 @@ class Cerd(Core):
 
     def forward(self, batch: Batch, rows: Rows) -> Output:
         visible = drop_modalities(batch.present, self.settings.modality_dropout, rows)
-        tokens, positions = (
-            self.tokenizers(with_noise(batch, rows), rows),
-            self.positions.broadcast(rows).squeeze(0),
-        )
+        tokens = self.tokenizers(with_noise(batch, rows), rows)
+        positions = self.positions.broadcast(rows).squeeze(0)
         if self.fill is None:
             fill, known = Fill(torch.zeros_like(tokens)), visible
         else:

@@ -44,9 +44,8 @@ class Disentangler(nn.Module):
         across = routes.table(across).masked_fill(~visible[..., None, None, None], HIDDEN).transpose(1, 3)
         across = across.flatten(3).softmax(3).view(across.shape).transpose(1, 3)
         weights = torch.cat([routes.of_pairs(across), within.softmax(3).mean(2, keepdim=True)], dim=2)
-        shared, specific = routes.table((rows.operand(weights) @ value).to(tokens.dtype)).unbind(
-            3
-        )  # [subjects, modalities, heads, size]
+        attended = routes.table((rows.operand(weights) @ value).to(tokens.dtype))
+        shared, specific = attended.unbind(3)  # [subjects, modalities, heads, size]
         return (
             self.merge_shared(shared.sum(1).flatten(1), rows),
             self.merge_specific(specific.reshape(subjects, modalities, width), rows),
@@ -81,7 +80,7 @@ class Club(nn.Module):
         pairs = torch.cat([visible[None], visible.T[:, :, None] & visible & others[:, None]]).to(parts.dtype)
 
         def estimate(values: Tensor, rows: Rows) -> Tensor:
-            return self.guess(functional.gelu(self.hidden(rows.operand(values), rows)), rows).to(values.dtype)
+            return self.guess(functional.gelu(self.hidden(values, rows)), rows)
 
         def per_subject(terms: Tensor) -> Tensor:
             return (terms.view(count, subjects, count - 1, width).sum(3) * pairs).sum((0, 2))
