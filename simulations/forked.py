@@ -2,7 +2,10 @@
 
 import multiprocessing
 import signal
+import sqlite3
 import sys
+import tempfile
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -20,6 +23,7 @@ from fedquilt.simulations.grid import WORKER_LOST, LocalGrid, SimulatedGrid
 MOST_AHEAD = 4  # replies of one worker that the coordinator holds before it needs them
 # A round costs a site about as much as this many subjects do, plus its batch.
 FIXED_COST, LARGEST_BATCH = 200, 800
+SECONDS_TO_START = 10.0
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,10 @@ class ForkedGrid(SimulatedGrid):
 @contextmanager
 def side_by_side(apps: Mapping[int, ClientApp], subjects: Mapping[int, int]) -> Iterator[SimulatedGrid]:
     """A worker for each of PyTorch's threads. Where that is one, or forks are unsafe, sites take turns."""
-    count, workers = min(torch.get_num_threads(), len(apps)), list[Worker]()
+    threads = torch.get_num_threads()
+    count, workers = min(threads, len(apps)), list[Worker]()
     in_turn = LocalGrid(apps)  # making a grid also names the run for Flower, which the forks inherit
-    if count < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
+    if count < 2 or not _may_fork():
         yield in_turn
         return
     context = multiprocessing.get_context("fork")
@@ -87,12 +92,29 @@ def side_by_side(apps: Mapping[int, ClientApp], subjects: Mapping[int, int]) -> 
             process.start()
             far.close()
             workers.append(Worker(process, near, nodes))
-        yield ForkedGrid(workers) if all(worker.pipe.recv() for worker in workers) else in_turn
+        if all(map(_has_started, workers)):
+            torch.set_num_threads(1)  # so that the coordinator, too, gives the bits of a run in one process
+            yield ForkedGrid(workers)
+        else:
+            yield in_turn
     finally:
+        torch.set_num_threads(threads)
         for worker in workers:
             worker.process.kill()
             worker.process.join()
             worker.pipe.close()
+
+
+def _may_fork() -> bool:
+    """A fork keeps for ever the locks that other threads held, such as those of a simulation beside this."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    return sys.platform == "linux" and on_main_thread and not multiprocessing.current_process().daemon
+
+
+def _has_started(worker: Worker) -> bool:
+    with suppress(EOFError, OSError):
+        return worker.pipe.poll(SECONDS_TO_START) and worker.pipe.recv()
+    return False
 
 
 def share_out(subjects: Mapping[int, int], workers: int) -> list[list[int]]:
@@ -114,11 +136,18 @@ def _work(pipe: Connection, inherited: Sequence[Connection], apps: Mapping[int, 
     sys.stderr = sys.__stderr__  # a progress bar's stand-in for it may have been locked at the fork
     torch.set_num_threads(1)
     with suppress(EOFError, ConnectionError):
+        _open_a_database()
         pipe.send(_can_train())
         while True:
             for message in pipe.recv():
                 node = message.metadata.dst_node_id
                 pipe.send(apps[node](message, node_context(node)))
+
+
+def _open_a_database() -> None:
+    """If another thread was in SQLite at the fork, as a notebook's may be, hang now and not at a ledger."""
+    with tempfile.NamedTemporaryFile() as file:
+        sqlite3.connect(file.name).close()
 
 
 def _can_train() -> bool:

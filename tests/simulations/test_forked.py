@@ -2,13 +2,20 @@
 
 import multiprocessing
 import os
+import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import fedquilt
-from fedquilt.simulations.forked import share_out
+from fedquilt.server.coordinator import Coordinator
+from fedquilt.simulations import forked
+from fedquilt.simulations.engine import federate
+from fedquilt.simulations.forked import share_out, side_by_side
+from fedquilt.simulations.grid import LocalGrid
+from fedquilt.simulations.partition import load_sites
 from support import as_bytes, states, tamper, tiny_tables, write_study
 
 pytestmark = [
@@ -37,9 +44,9 @@ def test_workers_change_no_bit_and_end_with_the_run(tmp_path, monkeypatch, reque
 
     request.getfixturevalue("two_threads")
     tamper(monkeypatch, signed)
-    forked = fedquilt.simulate(study, tmp_path / "forked", seed=1)
-    assert as_bytes(forked.model.fit) == as_bytes(in_turn.model.fit)
-    assert forked.metrics == in_turn.metrics
+    together = fedquilt.simulate(study, tmp_path / "forked", seed=1)
+    assert as_bytes(together.model.fit) == as_bytes(in_turn.model.fit)
+    assert together.metrics == in_turn.metrics
     assert len(list(tmp_path.glob("*.pid"))) == 2 or torch.cuda.is_available()
     assert not [child for child in multiprocessing.active_children() if "Fork" in child.name]
 
@@ -56,6 +63,31 @@ def test_a_lost_worker_ends_the_run_and_leaves_out_no_site(tmp_path, monkeypatch
     tamper(monkeypatch, dying)
     with pytest.raises(fedquilt.UserError, match="worker was lost"):
         states(write_study(tmp_path, {}, TABLES))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="after a gradient, sites there stay in this process")
+def test_the_coordinator_has_one_thread_beside_its_workers(tmp_path, two_threads):
+    study, threads = write_study(tmp_path, {"model.name": "linear"}), set()
+    federate(Coordinator(study, 0), load_sites(study), None, lambda _: threads.add(torch.get_num_threads()))
+    assert (threads, torch.get_num_threads()) == ({1}, 2)
+
+
+def kind_of_grid():
+    with side_by_side({2: None, 3: None}, {2: 10, 3: 10}) as grid:
+        return type(grid)
+
+
+def test_sites_take_turns_off_the_main_thread(two_threads):
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(kind_of_grid).result() is LocalGrid
+
+
+@pytest.mark.parametrize("fault", [lambda: signal.pause(), lambda: os._exit(1)], ids=["hangs", "dies"])
+def test_sites_take_turns_if_a_worker_does_not_start(monkeypatch, two_threads, fault):
+    monkeypatch.setattr(forked, "_open_a_database", fault)
+    monkeypatch.setattr(forked, "SECONDS_TO_START", 0.2)
+    assert kind_of_grid() is LocalGrid
+    assert not [child for child in multiprocessing.active_children() if "Fork" in child.name]
 
 
 def test_a_large_site_gets_a_worker_to_itself():
