@@ -1,6 +1,5 @@
 """Starting or joining Ray. A Ray that is started here stays on loopback, calls nobody, and ends with us."""
 
-import importlib.util
 import logging
 import os
 import site
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedquilt.shared_models.errors import UserError, suggest
+from fedquilt.shared_models.extras import require_extra
 from fedquilt.shared_models.flower import NO_OUTBOUND_CALLS
 
 ENGINES = ("local", "ray")
@@ -21,8 +21,8 @@ SECONDS_TO_END = 10
 def check_engine(engine: str) -> None:
     if engine not in ENGINES:
         raise UserError(f"--engine: there is no engine '{engine}'. {suggest(engine, ENGINES)}")
-    if engine == "ray" and importlib.util.find_spec("ray") is None:
-        raise UserError("--engine ray needs FedQuilt's ray extra. Run: pip install 'fedquilt[ray]'")
+    if engine == "ray":
+        require_extra("ray")
     if engine == "ray" and "://" in os.environ.get("RAY_ADDRESS", ""):
         raise UserError(
             "RAY_ADDRESS is a URL, and the command must run on one of the cluster's machines. "

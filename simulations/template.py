@@ -9,10 +9,9 @@ from scipy.special import ndtr
 
 from fedquilt.client.data.numerals import parse_number
 from fedquilt.client.data.sources import SUBJECTS, check_source
-from fedquilt.client.extras import require_extra
 from fedquilt.shared_models.csv_files import write_table
 from fedquilt.shared_models.errors import UserError
-from fedquilt.shared_models.imaging import require_imaging
+from fedquilt.shared_models.extras import require_extra
 from fedquilt.shared_models.storage import write_whole
 from fedquilt.shared_models.study import Column, Modality, Study, dump_study, parse_study, resolved
 from fedquilt.simulations.assignment import site_names
@@ -94,7 +93,7 @@ def _size(study: Study, sites: int, subjects: int | None) -> int:
     if not least <= subjects <= most:
         raise UserError(f"--subjects: give a number from {least:,} to {most:,} for this study.")
     if images:
-        require_imaging()
+        require_extra("imaging")
     if any(modality.kind == "genotypes" for modality in study.modalities.values()):
         require_extra("genetics")
     return subjects

@@ -16,7 +16,7 @@ from fedquilt.client.data.tables import TEXT
 from fedquilt.client.images.cache import FeatureCache
 from fedquilt.client.images.files import FORMS, by_subject, is_empty
 from fedquilt.shared_models.errors import UserError, listing
-from fedquilt.shared_models.imaging import require_imaging
+from fedquilt.shared_models.extras import require_extra
 from fedquilt.shared_models.study import Modality
 
 
@@ -123,7 +123,7 @@ class FolderReader:
 
         Each folder comes with the subjects that may use it. `noise` is each subject's level α.
         """
-        require_imaging()
+        require_extra("imaging")
         from fedquilt.client.images.features import Wanted, faults_of, fill_digests, fill_features
 
         paths: dict[int, Path] = {}

@@ -18,8 +18,8 @@ import numpy as np
 
 from fedquilt.client.data import tables
 from fedquilt.client.data.tables import ID, TEXT, Table, bare, frame_table, quoted, require_size
-from fedquilt.client.extras import require_extra
 from fedquilt.shared_models.errors import UserError, listing, suggest
+from fedquilt.shared_models.extras import require_extra
 from fedquilt.shared_models.study import fold
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")

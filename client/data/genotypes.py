@@ -17,8 +17,8 @@ from fedquilt.client.data.matching import match_ids
 from fedquilt.client.data.sources import Export
 from fedquilt.client.data.tables import TEXT, quoted, require_size
 from fedquilt.client.data.variants import hashes, is_canonical, overlap, placed, sketch
-from fedquilt.client.extras import require_extra
 from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.extras import require_extra
 from fedquilt.shared_models.study import Modality, fold
 from fedquilt.shared_models.study.mapping import TableMapping
 

@@ -10,7 +10,6 @@ from fedquilt.client.data import formats
 from fedquilt.client.data.mapping import study_ids
 from fedquilt.client.data.sources import GENOTYPE_SUFFIXES, OTHER_SUFFIXES, SUBJECTS, Export
 from fedquilt.client.data.tables import TEXT
-from fedquilt.client.extras import require_extra
 from fedquilt.client.images.files import (
     DICOM_SUFFIXES,
     SUFFIXES,
@@ -22,6 +21,7 @@ from fedquilt.client.images.files import (
     stem_of,
 )
 from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.extras import require_extra
 from fedquilt.shared_models.study import fold
 from fedquilt.shared_models.study.document import EVIDENCE_SOURCES, MOST_MODALITIES
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from fedquilt.client.extras import require_extra
 from fedquilt.client.images.files import (
     DICOM_SUFFIXES,
     TOO_MANY_PIXELS,
@@ -25,6 +24,7 @@ from fedquilt.client.images.files import (
     require_volume,
     slices_of,
 )
+from fedquilt.shared_models.extras import require_extra
 
 FORMATS = ("JPEG", "PNG", "TIFF")
 BIT_DEPTHS = (1, 8, 10, 12, 14, 16)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from fedquilt.shared_models.errors import UserError
-from fedquilt.shared_models.imaging import require_imaging
+from fedquilt.shared_models.extras import require_extra
 from fedquilt.shared_models.inputs import Shape
 from fedquilt.shared_models.networks.cerd.core import Cerd
 from fedquilt.shared_models.networks.components import Components
@@ -38,7 +38,7 @@ DIRECT_PIECES = 5
 def _encoders(protocol: Protocol) -> dict[str, "TrainedEncoder"]:
     if not protocol.end_to_end:
         return {}
-    require_imaging()
+    require_extra("imaging")
     from fedquilt.shared_models.networks.end_to_end import TrainedEncoder
 
     return {name: TrainedEncoder(name, protocol) for name in protocol.end_to_end}

@@ -14,7 +14,7 @@ from PIL import Image
 from fedquilt.client.data.reader import read_cohort, read_for_prediction, read_roster
 from fedquilt.client.images import encoder
 from fedquilt.client.images.cache import FeatureCache
-from fedquilt.shared_models import imaging as extra
+from fedquilt.shared_models import extras
 from fedquilt.shared_models.errors import UserError
 from fedquilt.shared_models.networks.resnet import build_resnet, pretrained_resnet, up_to
 from fedquilt.shared_models.networks.weights import find_weights
@@ -157,7 +157,7 @@ def test_missing_weights_or_libraries_say_what_to_do(data, tmp_path, monkeypatch
     (tmp_path / "resnet101.safetensors").write_text("damaged")
     with pytest.raises(UserError, match="does not hold weights for resnet101"):
         read(data, encoder="resnet101")
-    monkeypatch.setattr(extra, "MODULES", ("not_installed",))
+    monkeypatch.setitem(extras.EXTRAS, "imaging", ("Images need", ("not_installed",)))
     with pytest.raises(UserError, match=r"fedquilt\[imaging\]"):
         read(data)
 
