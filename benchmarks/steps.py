@@ -29,7 +29,7 @@ from fedquilt.client.privacy import bounded
 from fedquilt.client.privacy.randomness import Secure
 from fedquilt.client.workspace import Workspace
 from fedquilt.server.optimiser import Optimiser, running_average
-from fedquilt.server.private.survey import declared_scaling
+from fedquilt.server.private.scaling import declared_scaling
 from fedquilt.server.private.training import AVERAGING, BLEND
 from fedquilt.shared_models.inputs import Scaling
 from fedquilt.shared_models.networks.network import Network

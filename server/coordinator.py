@@ -9,7 +9,7 @@ import numpy as np
 from fedquilt.server.asking import Round
 from fedquilt.server.fleet import Fleet
 from fedquilt.server.private.census import PrivateCensus
-from fedquilt.server.private.survey import PrivateScaling
+from fedquilt.server.private.scaling import PrivateScaling
 from fedquilt.server.private.training import PrivateStudent, PrivateTraining
 from fedquilt.server.stages import closing, scaling
 from fedquilt.server.stages.agree import Agree

@@ -12,7 +12,7 @@ from fedquilt.client.policy import Policy
 from fedquilt.client.privacy.door import Door
 from fedquilt.client.privacy.ledger import Ledger
 from fedquilt.client.site import Site, network_builder
-from fedquilt.server.private.survey import FIRST_EDGES, declared_scaling
+from fedquilt.server.private.scaling import FIRST_EDGES, declared_scaling
 from fedquilt.server.private.training import BLEND
 from fedquilt.shared_models import payloads
 from fedquilt.shared_models.fit import Fit

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedquilt.server.fleet import Replies
-from fedquilt.server.private.survey import counted_numbers, declared_scaling
+from fedquilt.server.private.scaling import counted_numbers, declared_scaling
 from fedquilt.server.private.weighting import mechanisms
 from fedquilt.server.stages.stage import Opening
 from fedquilt.server.state import Findings

@@ -13,7 +13,7 @@ from fedquilt.cli import app
 from fedquilt.client.data.reader import read_for_prediction
 from fedquilt.client.prediction import Predictor
 from fedquilt.reports.patient import patient_page
-from fedquilt.server.private.survey import declared_scaling
+from fedquilt.server.private.scaling import declared_scaling
 from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.saved_model import Model
 from fedquilt.shared_models.study import parse_study, vary
