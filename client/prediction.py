@@ -13,7 +13,7 @@ import torch
 from fedquilt.client.compute import choose_device, threads_for, to_batch
 from fedquilt.client.data.cohort import Cohort
 from fedquilt.client.inference import infer
-from fedquilt.shared_models.errors import UserError, listing
+from fedquilt.shared_models.errors import listing
 from fedquilt.shared_models.fit import Fit
 from fedquilt.shared_models.metrics import decide, softmax
 from fedquilt.shared_models.networks.network import Network
@@ -73,8 +73,7 @@ class Prediction:
 
 def fitted_network(model: Model) -> Network:
     network = Network(model.study, choose_device(model.study))
-    if model.fit.weights.shape != network.flat.shape:
-        raise UserError("The model's weights do not fit its study. Restore its folder from a copy.")
+    network.require_fit(model.fit.weights)
     network.load(model.fit.weights)
     return network
 

@@ -20,8 +20,7 @@ from fedquilt.shared_models.saved_model import Model
 def evaluate_at_sites(model: Model, fleet: Fleet) -> Validation:
     """A site that refuses or is away is left out, and named. What the others spent is never thrown away."""
     study, network, run = model.study, Network(model.study), uuid.uuid4().hex
-    if model.fit.weights.shape != network.flat.shape:
-        raise UserError("The model's weights do not fit its study. Restore its folder from a copy.")
+    network.require_fit(model.fit.weights)
 
     def ask(number: int, question: Question, answer: type[Any], sites: Collection[str]) -> Gathered[Any]:
         form = form_of(question, Asked(study, network, ()))

@@ -97,6 +97,11 @@ class Network(nn.Module):
     def weights(self) -> np.ndarray:
         return self.flat.numpy(force=True).copy()
 
+    def require_fit(self, weights: np.ndarray) -> None:
+        """For weights that come from a saved model."""
+        if weights.shape != self.flat.shape:
+            raise UserError("The model's weights do not fit its study. Restore its folder from a copy.")
+
     def load(self, weights: np.ndarray) -> None:
         self.flat.copy_(
             sent(torch.from_numpy(np.require(weights, requirements=["C", "W"])), self.flat.device)

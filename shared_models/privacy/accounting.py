@@ -42,7 +42,8 @@ def epsilon_of(mechanisms: Sequence[Mechanism], delta: float, near: float) -> tu
             with contextlib.suppress(RuntimeError, ValueError):
                 tight = _by_prv(mechanisms, delta, max(near * PRV_RELATIVE_ERROR, PRV_LEAST_ERROR))
                 if 0 <= tight < math.inf:
-                    return tight, "PRV"
+                    # Rounded up, since its last bits vary with the threads, and would vary the noise.
+                    return math.ceil(tight * 1e6) / 1e6, "PRV"
         fractional = RDPAccountant.DEFAULT_ALPHAS if near > FRACTIONAL_ORDERS_FROM else []
         return _by_rdp(mechanisms, delta, [*fractional, *LOW_ORDERS, *HIGH_ORDERS]), "RDP"
 
