@@ -1,5 +1,8 @@
 """Federation's own cost: a simulation's time over that of pooled training. `pooled.py` defines both."""
 
+import itertools
+import os
+
 import measure
 from harness import SUBJECTS, Table
 
@@ -10,12 +13,14 @@ def tables(bench):
     cases = [(name, "auto", bench.rounds()) for name in SUBJECTS]
     few_steps = {"training.local_steps": 2} if bench.quick else {}
     cases.append(("heart", "paper", bench.rounds(PAPER_ROUNDS) | few_steps))
+    # A process's CPU time would leave out its workers'.
+    ways = {"one": os.environ | {"OMP_NUM_THREADS": "1"}} | ({} if bench.clock == "cpu" else {"all": None})
     whole, core = [], []
-    for name, preset, settings in cases:
+    for (cores, environment), (name, preset, settings) in itertools.product(ways.items(), cases):
         label, study = bench.cohort(name)
-        settings = settings | {"model.preset": preset}
-        found = measure.call("pooled:compare", study, settings, bench.fresh(), bench.clock).result
-        case = {"Cohort": label, "Preset": preset}
+        given = study, settings | {"model.preset": preset}, bench.fresh(), bench.clock
+        found = measure.call("pooled:compare", *given, environment=environment).result
+        case = {"Cores": cores, "Cohort": label, "Preset": preset}
         aucs = " / ".join(f"{run['auc']:.3f}" for run in found.values())
         whole.append(case | _ratios(found, "seconds") | {"Test AUCs": aucs})
         steps = {"Steps": found["same"]["steps"], "Joined steps": found["joined"]["steps"]}
