@@ -108,6 +108,12 @@ def _batches(subjects: int) -> list[slice]:
     return [slice(start, start + SUBJECTS_AT_ONCE) for start in range(0, subjects, SUBJECTS_AT_ONCE)]
 
 
+def reconstructible(network: Network, fit: Fit, measured: np.ndarray) -> np.ndarray:
+    """bool [subjects, modalities]: the missing ones whose evidence the network can infer from the rest."""
+    generates = network.core is not None and network.core.reconstructs
+    return generates & (measured @ fit.together > 0) & ~measured
+
+
 def attribute(
     network: Network, fit: Fit, measured: np.ndarray, withheld: np.ndarray, evidence: np.ndarray
 ) -> np.ndarray:
@@ -115,8 +121,7 @@ def attribute(
 
     What the network holds for a modality that is withheld, or was never learned from these, is `shared`.
     """
-    generates = network.core is not None and network.core.reconstructs
-    reconstructed = generates & (measured @ fit.together > 0) & ~measured & ~withheld
+    reconstructed = reconstructible(network, fit, measured) & ~withheld
     evidence -= fit.centres
     evidence *= (measured | reconstructed)[..., None]
     return reconstructed

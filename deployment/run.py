@@ -19,10 +19,7 @@ from fedquilt.server.fleet import Call, Fleet, NoQuorum, reasons
 from fedquilt.server.run_folder import CHECKPOINT, RECORD, STUDY, as_begun, earlier_study, open_run
 from fedquilt.server.state import ServerState
 from fedquilt.shared_models.errors import UserError
-from fedquilt.shared_models.folders import (
-    CHOSEN_SITES,
-    NO_DATA,
-)
+from fedquilt.shared_models.folders import CHOSEN_SITES, NO_DATA
 from fedquilt.shared_models.payloads import AskToKeep, Request
 from fedquilt.shared_models.storage import read_json, write_json
 from fedquilt.shared_models.study import Study

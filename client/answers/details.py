@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from fedquilt.client.answers.groups import Groups
 from fedquilt.client.data.cohort import TRAIN, Cohort
-from fedquilt.client.prediction import attribute
+from fedquilt.client.prediction import attribute, reconstructible
 from fedquilt.client.workspace import Workspace
 from fedquilt.shared_models.combinations import codes_of, listed
 from fedquilt.shared_models.fit import Fit
@@ -124,7 +124,7 @@ def _combinations(tested: Tested, rows: np.ndarray, pooled: int) -> np.ndarray:
 def _evidence(site: Workspace, tested: Tested, measured: np.ndarray, apart: np.ndarray) -> np.ndarray:
     fit, groups, measured = tested.fit, tested.groups.take(apart), measured[apart]
     withheld, parts = tested.subjects.roster.withheld[apart], tested.evidence[apart]
-    possible = attribute(site.network, fit, measured, np.zeros_like(withheld), parts.copy())
+    possible = reconstructible(site.network, fit, measured)
     reconstructed = attribute(site.network, fit, measured, withheld, parts)
     shared = tested.logits[apart] - fit.baseline - parts.sum(1)
     # The combinations tell for how many it is possible, so the rest of those are known to withhold it.

@@ -48,8 +48,8 @@ class Blend(OneRound[BlendLosses]):
         such a one only adds noise. So each stand-in fades with the share of subjects that lack it.
         """
         assert self.network.core is not None
-        holders = findings.counted().together.diagonal()
-        subjects = max(findings.counted().splits[0], 1)
+        census = findings.counted()
+        holders, subjects = census.together.diagonal(), max(census.splits[0], 1)
         self.network.load(findings.fit.weights)
         self.network.core.scale_stand_ins(torch.tensor((holders / subjects).clip(max=1) ** STAND_IN_FADING))
         return self.network.weights()
